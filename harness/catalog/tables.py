@@ -1,0 +1,37 @@
+"""Reads the tables in `data/`."""
+
+import csv
+from dataclasses import dataclass
+from pathlib import Path
+
+UNKNOWN = "?"
+
+
+@dataclass(frozen=True)
+class Provenance:
+    sources: tuple[str, ...]  # keys of sources.csv
+    unverified: tuple[str, ...]  # columns, or `all`
+
+    def mark(self, column: str) -> str:
+        """Words to put after a value that nobody has seen confirmed."""
+        return " (unverified)" if {column, "all"} & set(self.unverified) else ""
+
+
+NO_PROVENANCE = Provenance((), ())
+
+
+def rows(table: str) -> list[dict[str, str]]:
+    with (Path(__file__).parent / "data" / f"{table}.csv").open(encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def provenance(row: dict[str, str]) -> Provenance:
+    return Provenance(tuple(row["sources"].split()), tuple(row["unverified"].split()))
+
+
+def known(value: str) -> str | None:
+    return None if value == UNKNOWN else value
+
+
+def known_list(value: str) -> tuple[str, ...] | None:
+    return None if value == UNKNOWN else tuple(value.split())

@@ -1,0 +1,175 @@
+"""The builds of torch, and which of them meet a request."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache
+
+from harness import versions
+from harness.catalog import cudnn, tables
+from harness.errors import Impossible
+from harness.model import StackRequest
+
+CHANNELS = ("pypi", "pytorch")
+OLDEST_PYTHON = "3.6"
+PLATFORM = "x86_64"  # the only one that the table describes
+
+
+@dataclass(frozen=True)
+class Build:
+    """One wheel of a release. What the catalog doesn't know is None."""
+
+    torch: str
+    channel: str
+    cuda: str | None
+    version: str  # as its index names it
+    pythons: tuple[str, ...] | None = None
+    cudnn: str | None = None
+    cudnn_link: str | None = None  # static, bundled, or wheel: only the last can be swapped
+    sass: tuple[str, ...] | None = None
+    ptx: tuple[str, ...] | None = None
+    provenance: tables.Provenance = tables.NO_PROVENANCE
+
+
+@cache
+def builds() -> dict[str, tuple[Build, ...]]:
+    """By release."""
+    found: dict[str, list[Build]] = {}
+    for row in tables.rows("torch_builds"):
+        found.setdefault(row["torch"], []).append(
+            Build(
+                torch=row["torch"],
+                channel=row["channel"],
+                cuda=row["cuda"],
+                version=row["version"],
+                pythons=tuple(versions.in_range(f">={OLDEST_PYTHON}", row["pythons"].split())),
+                cudnn=tables.known(row["cudnn"]),
+                cudnn_link=row["cudnn_link"],
+                sass=tables.known_list(row["sass"]),
+                ptx=tables.known_list(row["ptx"]),
+                provenance=tables.provenance(row),
+            )
+        )
+    return {release: _by_preference(rows) for release, rows in found.items()}
+
+
+def _by_preference(rows: list[Build]) -> tuple[Build, ...]:
+    """By channel; within one, the release's default CUDA and then the newest."""
+    default = next((build.cuda for build in rows if build.channel == "pypi"), None)
+    newest_first = sorted(rows, key=lambda build: versions.parse(build.cuda or "0"), reverse=True)
+    return tuple(sorted(newest_first, key=lambda b: (CHANNELS.index(b.channel), b.cuda != default)))
+
+
+def own_cudnn_fits(build: Build, wanted: str) -> bool:
+    if build.cudnn is None:
+        return False
+    # Static builds are known to three parts only.
+    return versions.fits(versions.leading(wanted, build.cudnn.count(".") + 1), build.cudnn)
+
+
+def cudnn_choices(build: Build) -> list[str]:
+    """Its own cuDNN, and the known wheels that can take its place."""
+    if build.cudnn is None or build.cuda is None:
+        return []
+    wheels = cudnn.wheels().get(cudnn.package_for(build.cuda), ())
+    swaps = [v for v in wheels if build.cudnn_link == "wheel" and cudnn.can_replace(build.cudnn, v)]
+    return [build.cudnn, *swaps]
+
+
+def _cudnn_may_fit(build: Build, wanted: str) -> bool:
+    if build.cudnn is None or own_cudnn_fits(build, wanted):
+        return True
+    if build.cudnn_link == "wheel" and cudnn.is_newer_than_catalog(wanted):
+        return cudnn.can_replace(build.cudnn, wanted)
+    return any(versions.fits(wanted, choice) for choice in cudnn_choices(build))
+
+
+def _unmet(build: Build, request: StackRequest) -> list[str]:
+    python = request.python and versions.leading(request.python, 2)
+    checks = {
+        "channel": not request.channel or request.channel == build.channel,
+        "cuda": not request.cuda or versions.fits(request.cuda, build.cuda or "0"),
+        "python": not python or any(versions.fits(python, each) for each in build.pythons or ()),
+        "cudnn": not request.cudnn or _cudnn_may_fit(build, request.cudnn),
+    }
+    return [axis for axis, holds in checks.items() if not holds]
+
+
+def matching(release: str, request: StackRequest) -> list[Build]:
+    """The builds of a known release that meet the request, the preferred one first."""
+    found = [build for build in builds()[release] if not _unmet(build, request)]
+    if not found:
+        raise Impossible(f"{_why_none(release, request)}. Nearest: {nearest(release, request)}")
+    if request.cuda and "." not in request.cuda:
+        found.sort(key=lambda build: versions.parse(build.cuda or "0"), reverse=True)
+    return found
+
+
+def _why_none(release: str, request: StackRequest) -> str:
+    left = list(builds()[release])
+    subject = f"torch {release}"
+    if request.channel:
+        left = [build for build in left if "channel" not in _unmet(build, request)]
+        if not left:
+            return f"{subject} is not on the {request.channel} channel"
+        subject += f" on {request.channel}"
+    if request.cuda:
+        offered = _listed(build.cuda for build in left)
+        left = [build for build in left if "cuda" not in _unmet(build, request)]
+        if not left:
+            return f"{subject} has no build for CUDA {request.cuda}, only for {offered}"
+        subject += f" for CUDA {request.cuda}"
+    offered = _listed(python for build in left for python in build.pythons or ())
+    left = [build for build in left if "python" not in _unmet(build, request)]
+    if not left:
+        return f"{subject} has no build for Python {request.python}, only for {offered}"
+    return why_not_cudnn(left[0], request.cudnn or "")
+
+
+def why_not_cudnn(build: Build, wanted: str) -> str:
+    subject = f"torch {build.torch} for CUDA {build.cuda}"
+    own = f"cuDNN {versions.leading(build.cudnn or '0', 3)}{build.provenance.mark('cudnn')}"
+    if build.cudnn_link != "wheel":
+        how = "linked statically" if build.cudnn_link == "static" else "inside its wheel"
+        return f"{subject} has {own} {how}, so it can't be swapped for {wanted}"
+    if not cudnn.can_replace(build.cudnn or "0", wanted):
+        return (
+            f"{subject} was built with {own}, and can't load {wanted}: it takes the same major "
+            "version, and the same or a later minor"
+        )
+    return f"no wheel of cuDNN {wanted} exists for CUDA {build.cuda}"
+
+
+def nearest(release: str, request: StackRequest) -> str:
+    """The stack that changes the fewest axes, keeping the release where it can."""
+
+    def changed(build: Build) -> tuple[object, ...]:
+        other_release = build.torch != release
+        cudnn_near = request.cudnn and versions.nearest(request.cudnn, cudnn_choices(build))
+        return (
+            len(_unmet(build, request)) + other_release,
+            versions.distance(release, build.torch),
+            versions.distance(request.cuda or "0", (request.cuda and build.cuda) or "0"),
+            versions.distance(request.cudnn or "0", cudnn_near or "0"),
+        )
+
+    everything = [build for rows in builds().values() for build in rows]
+    best = _name(min(everything, key=changed), request)
+    exact = [build for build in everything if not _unmet(build, request)]
+    other = _name(min(exact, key=changed), request) if exact else best
+    return best if other == best else f"{best}; or {other}"
+
+
+def _name(build: Build, request: StackRequest) -> str:
+    parts = [f"torch {build.torch}", f"CUDA {build.cuda}"]
+    choices = cudnn_choices(build)
+    if choices:
+        wanted = request.cudnn or choices[0]
+        chosen = versions.select(wanted, choices) or versions.nearest(wanted, choices) or wanted
+        parts.append(f"cuDNN {versions.leading(chosen, 3)}")
+    if request.python:
+        parts.append(f"Python {versions.nearest(request.python, build.pythons or ())}")
+    return f"{', '.join(parts)} ({build.channel})"
+
+
+def _listed(values: Iterable[str | None]) -> str:
+    return ", ".join(sorted({value for value in values if value}, key=versions.parse))

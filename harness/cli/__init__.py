@@ -1,0 +1,59 @@
+"""The `harness` command. Each subcommand imports the heavy parts only when it runs."""
+
+import signal
+import sys
+from typing import Any
+
+import click
+
+from harness import __version__
+from harness.cli.init import init
+from harness.cli.plan import plan
+from harness.cli.render import render
+from harness.cli.report import report
+from harness.cli.run import run
+from harness.errors import BadInput, ExitCode, HarnessError
+from harness.text import printable, without_credentials
+
+
+def _interrupt_once(*_: object) -> None:
+    """Later signals are ignored, so that they can't cut the cleanup short."""
+    for number in _stop_signals():
+        signal.signal(number, lambda *_: None)
+    raise KeyboardInterrupt
+
+
+def _stop_signals() -> list[signal.Signals]:
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    # Under nohup it stays ignored.
+    if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        numbers.append(signal.SIGHUP)
+    return numbers
+
+
+class _Harness(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        for number in _stop_signals():
+            signal.signal(number, _interrupt_once)
+        try:
+            return super().invoke(ctx)
+        except BadInput as error:
+            message, code = str(error), ExitCode.BAD_INPUT
+        except BrokenPipeError:
+            raise
+        except (HarnessError, OSError) as error:
+            message, code = f"error: {error}", ExitCode.INCOMPLETE
+        except KeyboardInterrupt:
+            message, code = "Interrupted.", ExitCode.INTERRUPTED
+        click.echo(printable(without_credentials(message)), err=True)
+        sys.exit(code)
+
+
+@click.group(
+    cls=_Harness,
+    commands=[init, plan, render, report, run],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+@click.version_option(__version__, prog_name="harness")
+def main() -> None:
+    """Run a snippet across CUDA stacks and see which ones reproduce a failure."""

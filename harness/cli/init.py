@@ -1,0 +1,41 @@
+import json
+import shlex
+from pathlib import Path
+
+import click
+
+from harness.cli import options
+from harness.errors import BadInput
+
+
+@click.command()
+@click.argument("path", default="scenario.yaml", type=click.Path(path_type=Path))
+@click.option(
+    "--from",
+    "source",
+    default="starter",
+    metavar="NAME",
+    help="Copy a ready scenario, such as tacotron_lstm.",
+)
+@options.output_format
+def init(path: Path, source: str, output_format: str) -> None:
+    """Write a scenario to start from (scenario.yaml)."""
+    from harness.files import bundled
+    from harness.text import likely_fix
+
+    ready = {file.stem: file for file in sorted(bundled("scenarios").glob("*.yaml"))}
+    if source not in ready:
+        raise BadInput(f"no ready scenario is named `{source}`; {likely_fix(source, ready)}")
+    if path.is_dir():
+        path /= "scenario.yaml"
+    if path.exists():
+        raise BadInput(f"{path} exists, and was left as it is; name another file")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(ready[source].read_bytes())
+    except OSError as error:
+        raise BadInput(f"can't write {path}: {error.strerror}") from error
+    if output_format == "json":
+        click.echo(json.dumps({"schema": 1, "kind": "init", "path": str(path)}))
+    else:
+        click.echo(f"Wrote {path}. Edit it, then: harness run {shlex.quote(str(path))}")

@@ -1,0 +1,98 @@
+"""The options that several commands share."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from harness.errors import BadInput
+
+if TYPE_CHECKING:
+    from harness.context import Context
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def _together(*options: Callable[[F], F]) -> Callable[[F], F]:
+    def decorate(command: F) -> F:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+def _setting(name: str, metavar: str, help: str) -> Callable[[F], F]:
+    variable = "HARNESS_" + name.upper().replace("-", "_")
+    return click.option(f"--{name}", metavar=metavar, envvar=variable, show_envvar=True, help=help)
+
+
+def selection(command: F) -> F:
+    decorate: Callable[[F], F] = _together(
+        click.argument(
+            "scenarios",
+            nargs=-1,
+            required=True,
+            metavar="SCENARIO...",
+            type=click.Path(path_type=Path),
+        ),
+        click.option(
+            "--only", multiple=True, metavar="AXIS=VALUE", help="Keep only these cells. Repeatable."
+        ),
+        click.option(
+            "--device",
+            type=click.Choice(["gpu", "cpu"], case_sensitive=False),
+            help="Use this device, whatever the scenario says.",
+        ),
+    )
+    return decorate(command)
+
+
+def settings(command: F) -> F:
+    decorate: Callable[[F], F] = _together(
+        _setting("home", "DIR", "Where caches and runs are kept."),
+        _setting("platform", "NAME", "The stacks' machine: x86_64 (default) or aarch64."),
+        _setting("base-image", "IMAGE", "A Debian 12 image to build on."),
+        _setting("build-network", "NAME", "The engine's network for builds, such as host."),
+        _setting("pytorch-index", "URL", "A mirror of PyTorch's wheel index."),
+        _setting("conda-forge", "URL", "A mirror of the conda-forge channel."),
+    )
+    return decorate(command)
+
+
+output_format = click.option(
+    "--format",
+    "output_format",
+    type=click.Choice(["table", "json"], case_sensitive=False),
+    default="table",
+    show_default=True,
+    help="How to print the result.",
+)
+
+
+def context_of(given: dict[str, str | None]) -> "Context":
+    """From the values of the `settings` options."""
+    from harness.context import Context
+    from harness.settings import Settings, default_home, machine_of, read_network
+
+    for key in ("base_image", "build_network"):
+        if given[key] and not re.fullmatch(r"\w[\w.:/@-]*", given[key] or ""):
+            raise BadInput(f"--{key.replace('_', '-')}: `{given[key]}` is not a valid name")
+    home = Path(given["home"] or default_home()).expanduser().resolve()
+    try:
+        home.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise BadInput(f"can't use {home} as HARNESS_HOME: {error.strerror}") from error
+    return Context(
+        Settings(
+            home=home,
+            platform=machine_of(given["platform"] or "x86_64"),
+            base_image=given["base_image"] or None,
+            build_network=given["build_network"] or None,
+            pytorch_index=given["pytorch_index"] or None,
+            conda_forge=given["conda_forge"] or "conda-forge",
+            network=read_network(),
+        )
+    )

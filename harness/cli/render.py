@@ -1,0 +1,44 @@
+import json
+import sys
+from pathlib import Path
+from typing import Literal
+
+import click
+
+from harness.cli import options
+
+
+@click.command()
+@options.selection
+@click.option(
+    "--out", required=True, metavar="DIR", type=click.Path(path_type=Path), help="Where to write."
+)
+@options.output_format
+@options.settings
+def render(
+    scenarios: tuple[Path, ...],
+    only: tuple[str, ...],
+    device: Literal["gpu", "cpu"] | None,
+    out: Path,
+    output_format: str,
+    **settings: str | None,
+) -> None:
+    """Write a Docker build context for each stack."""
+    from harness import api
+    from harness.store.format import to_json
+    from harness.text import axes_text
+    from harness.verdicts.expectations import exit_code
+
+    context = options.context_of(settings)
+    results, folders = api.render(context, api.Selection(scenarios, only, device), out)
+    for cell in results.cells:
+        if cell.verdict:
+            context.progress.say(f"{axes_text(cell.axes)}: {cell.verdict}: {cell.reason}")
+    if output_format == "json":
+        contexts = {stack: str(folder) for stack, folder in folders.items()}
+        document = json.loads(to_json(results)) | {"kind": "render", "contexts": contexts}
+        click.echo(json.dumps(document, indent=2))
+    else:
+        for folder in folders.values():
+            click.echo(folder)
+    sys.exit(exit_code(results))

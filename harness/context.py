@@ -1,0 +1,57 @@
+"""What every step that touches the outside world is handed."""
+
+import threading
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, as_completed
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
+
+from harness.processes import Processes
+from harness.progress import Progress
+from harness.settings import Settings
+
+K = TypeVar("K", bound=Hashable)
+T = TypeVar("T")
+V = TypeVar("V")
+
+
+@dataclass(frozen=True)
+class Context:
+    settings: Settings
+    progress: Progress = field(default_factory=Progress)
+    processes: Processes = field(default_factory=Processes)
+
+    @contextmanager
+    def in_parallel(
+        self, work: Callable[[T], V], items: Sequence[T], workers: int
+    ) -> Iterator[Iterator[V]]:
+        """Gives results as they come. Leaving early stops the workers, and waits for them."""
+        pool = ThreadPoolExecutor(workers)
+        try:
+            futures = [pool.submit(work, item) for item in items]
+            yield (future.result() for future in as_completed(futures))
+        except BaseException:
+            self.processes.stop.set()
+            raise
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+class Once(Generic[K, V]):
+    """Does each piece of work once among threads, and remembers its failure too."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._outcomes: dict[K, Future[V]] = {}
+
+    def get(self, key: K, work: Callable[[], V]) -> V:
+        with self._lock:
+            is_first = key not in self._outcomes
+            outcome = self._outcomes.setdefault(key, Future())
+        if is_first:
+            try:
+                outcome.set_result(work())
+            except BaseException as error:
+                outcome.set_exception(error)
+        return outcome.result()

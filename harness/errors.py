@@ -1,0 +1,35 @@
+"""The ways in which work ends without an answer, and the exit codes."""
+
+from enum import IntEnum
+
+
+class ExitCode(IntEnum):
+    DONE = 0
+    UNEXPECTED = 1
+    BAD_INPUT = 2
+    INCOMPLETE = 3
+    INTERRUPTED = 130
+
+
+class BadInput(Exception):
+    """The user has something to correct; nothing was run."""
+
+
+class Impossible(Exception):
+    """The stack asked for does not exist."""
+
+
+class Unavailable(Exception):
+    """The stack exists, but this machine can't run it as asked."""
+
+
+class HarnessError(Exception):
+    """The harness could not get an answer."""
+
+    def __init__(self, reason: str, log: str = "") -> None:
+        super().__init__(reason)
+        self.log = log
+
+
+class Stopped(Exception):
+    """Raised in a worker once the run has been interrupted."""

@@ -1,0 +1,54 @@
+"""Whether a host can run a cell, and what is known to stand in its way. No I/O."""
+
+from harness import versions
+from harness.catalog import cuda, cudnn, gpus
+from harness.errors import Unavailable
+from harness.model import Axes, Gpu, Host, Stack
+
+NO_GPU = "no GPU is available here"
+
+
+def place(host: Host, axes: Axes, stack_cuda: str | None) -> tuple[Gpu, ...]:
+    """The host's GPUs that fit the cell. Raises `Unavailable` where none does."""
+    if not host.gpus:
+        raise Unavailable(NO_GPU)
+    driver, model = axes.get("driver"), axes.get("gpu")
+    if driver and not (host.driver and versions.fits(driver, host.driver)):
+        has = f"has {host.driver}" if host.driver else "doesn't say which it has"
+        raise Unavailable(f"it asks for driver {driver}, and this machine {has}")
+    fitting = tuple(gpu for gpu in host.gpus if not model or gpus.is_named(model, gpu.name))
+    if model and not fitting:
+        names = ", ".join(dict.fromkeys(gpu.name for gpu in host.gpus))
+        hint = "" if gpus.is_known(model) else "; the catalog knows no GPU of that name either"
+        raise Unavailable(f"it asks for the GPU {model}, and this machine has {names}{hint}")
+    if stack_cuda and host.driver_cuda and not cuda.driver_runs(host.driver_cuda, stack_cuda):
+        raise Unavailable(
+            f"CUDA {stack_cuda} needs {cuda.driver_needed(stack_cuda)}, and this machine's "
+            f"({host.driver}) stops at CUDA {host.driver_cuda}"
+        )
+    return fitting
+
+
+def lacks_sass(stack: Stack, gpu: Gpu) -> bool:
+    return stack.sass is not None and not gpus.sass_runs_on(stack.sass, gpu.capability)
+
+
+def must_compile_ptx(stack: Stack, gpu: Gpu) -> bool:
+    """Where the build's PTX is unknown, it may have some."""
+    return lacks_sass(stack, gpu) and (
+        stack.ptx is None or gpus.ptx_runs_on(stack.ptx, gpu.capability)
+    )
+
+
+def risks(stack: Stack, gpu: Gpu) -> list[str]:
+    found = []
+    if lacks_sass(stack, gpu):
+        found.append(
+            f"torch {stack.torch} has no kernels compiled for {gpu.name} (compute capability "
+            f"{gpu.capability})"
+            + (", so the driver must compile its PTX" if must_compile_ptx(stack, gpu) else "")
+        )
+    too_new = (
+        stack.cudnn and stack.cuda and cudnn.gpu_too_new(stack.cudnn, stack.cuda, gpu.capability)
+    )
+    return [*found, too_new] if too_new else found

@@ -1,0 +1,91 @@
+"""NVIDIA's driver, through ctypes. Results are `CUresult` numbers, and 0 is success."""
+
+import ctypes
+import uuid
+from ctypes import byref, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
+
+_CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76
+
+
+class DriverError(Exception):
+    pass
+
+
+class Driver:
+    def __init__(self, path: str = "libcuda.so.1") -> None:
+        self._library = ctypes.CDLL(path)
+
+    def call(self, function: str, *arguments: object) -> None:
+        result = getattr(self._library, function)(*arguments)
+        if result:
+            name, text = c_char_p(), c_char_p()
+            self._library.cuGetErrorName(result, byref(name))
+            self._library.cuGetErrorString(result, byref(text))
+            words = [(part.value or b"unknown").decode() for part in (text, name)]
+            raise DriverError("CUDA error: {} ({})".format(*words))
+
+    def _number(self, function: str, *arguments: object) -> int:
+        value = c_int()
+        self.call(function, byref(value), *arguments)
+        return value.value
+
+    def cuda_version(self) -> str:
+        version = self._number("cuDriverGetVersion")
+        return "{}.{}".format(version // 1000, version % 1000 // 10)
+
+    def devices(self) -> "list[int]":
+        count = self._number("cuDeviceGetCount")
+        return [self._number("cuDeviceGet", ordinal) for ordinal in range(count)]
+
+    def describe(self, device: int) -> "dict[str, object]":
+        name, raw = ctypes.create_string_buffer(256), ctypes.create_string_buffer(16)
+        self.call("cuDeviceGetName", name, len(name), device)
+        self.call("cuDeviceGetUuid", raw, device)
+        whole_gpu = raw.raw
+        # The second version names a MIG instance where the first names the GPU that holds it.
+        if hasattr(self._library, "cuDeviceGetUuid_v2"):
+            self.call("cuDeviceGetUuid_v2", raw, device)
+        capability = [
+            self._number("cuDeviceGetAttribute", attribute, device)
+            for attribute in (_CAPABILITY_MAJOR, _CAPABILITY_MINOR)
+        ]
+        return {
+            "uuid": ("GPU-" if raw.raw == whole_gpu else "MIG-") + str(uuid.UUID(bytes=raw.raw)),
+            "name": name.value.decode(errors="replace"),
+            "capability": "{}.{}".format(*capability),
+        }
+
+    def contexts(self) -> "dict[int, c_void_p | None]":
+        """The devices that this process has a context on. It creates none.
+
+        None stands for the primary context, which is what frameworks use.
+        """
+        found: "dict[int, c_void_p | None]" = {}
+        try:
+            for device in self.devices():
+                flags, active = c_uint(), c_int()
+                self.call("cuDevicePrimaryCtxGetState", device, byref(flags), byref(active))
+                if active.value:
+                    found[device] = None
+            current = c_void_p()
+            self.call("cuCtxGetCurrent", byref(current))
+            if current.value:
+                found.setdefault(self._number("cuCtxGetDevice"), current)
+        except DriverError:
+            pass  # The code never initialised the driver.
+        return found
+
+    def synchronize(self, device: int, context: "c_void_p | None" = None) -> None:
+        if context is None:
+            context = c_void_p()
+            self.call("cuDevicePrimaryCtxRetain", byref(context), device)
+        self.call("cuCtxSetCurrent", context)
+        self.call("cuCtxSynchronize")
+
+    def exercise(self, device: int) -> None:
+        """Does a little real work, which a wedged GPU can't."""
+        self.synchronize(device)
+        address, length = c_uint64(), c_size_t(1 << 20)
+        self.call("cuMemAlloc_v2", byref(address), length)
+        self.call("cuMemsetD8_v2", address, 1, length)
+        self.call("cuCtxSynchronize")

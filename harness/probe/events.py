@@ -1,0 +1,52 @@
+"""Sums up what the hooks of an attempt's processes wrote."""
+
+import ast
+from typing import Any, Dict, Iterator
+
+_MAX_RAISED = 20
+
+
+def _read(path: str) -> Iterator[Dict[str, Any]]:
+    with open(path, encoding="ascii", errors="replace") as lines:
+        for line in lines:
+            try:
+                yield ast.literal_eval(line)
+            except (SyntaxError, ValueError):
+                continue  # Its writer was killed halfway.
+
+
+def summarise(path: str) -> Dict[str, Any]:
+    facts: Dict[str, Any] = {}
+    main_pid = None
+    running, libraries, modules = set(), set(), set()
+    gpus = {}
+    raised: "list[dict[str, Any]]" = []
+    for event in _read(path):
+        kind, pid = event.pop("event"), event.pop("pid")
+        if kind == "start":
+            running.add(pid)
+            main_pid = main_pid or pid
+        if kind in ("start", "state") and pid == main_pid:
+            facts.update(event)
+        elif kind == "exit":
+            running.discard(pid)
+        elif kind == "loaded":
+            libraries.update(event["libraries"])
+            modules.update(event["modules"])
+        elif kind == "gpu":
+            gpus[event["gpu"]["uuid"]] = event["gpu"]
+        elif kind == "gpu_error":
+            facts.setdefault("gpu_error", event["error"])
+        elif kind == "raised":
+            event["in_main_process"] = pid == main_pid
+            ends_the_run = pid == main_pid and not event["in_thread"]
+            if event not in raised and (ends_the_run or len(raised) < _MAX_RAISED):
+                raised.append(event)
+    return dict(
+        facts,
+        all_reported=not running,
+        libraries=sorted(libraries),
+        modules=sorted(modules),
+        gpus_used=list(gpus.values()),
+        raised=raised,
+    )

@@ -1,0 +1,47 @@
+"""The processes that descend from this one."""
+
+import contextlib
+import ctypes
+import os
+import signal
+import time
+
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+def adopt_orphans() -> None:
+    """So that a daemon that the code leaves behind is still ours to end."""
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def descendants() -> "list[int]":
+    """Parents come before their children. The dead are left out."""
+    children: "dict[int, list[int]]" = {}
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        try:
+            with open("/proc/{}/stat".format(pid), "rb") as stat:
+                state, parent = stat.read().rpartition(b")")[2].split()[:2]
+        except (OSError, ValueError):
+            continue
+        if state != b"Z":
+            children.setdefault(int(parent), []).append(int(pid))
+    found = [os.getpid()]
+    for ancestor in found:
+        found.extend(children.get(ancestor, ()))
+    return found[1:]
+
+
+def signal_all(number: int) -> bool:
+    """Whether there was anyone to signal."""
+    pids = descendants()
+    for pid in pids:
+        with contextlib.suppress(OSError):
+            os.kill(pid, number)
+    return bool(pids)
+
+
+def kill_all() -> None:
+    # A process that is stuck in the driver can't be killed, and is not waited for.
+    deadline = time.monotonic() + 5
+    while signal_all(signal.SIGKILL) and time.monotonic() < deadline:
+        time.sleep(0.01)

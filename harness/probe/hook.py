@@ -1,0 +1,236 @@
+"""Reports from inside each Python process of an attempt, and changes as little as it can.
+
+It imports no framework, and touches CUDA only at exit, where the code already has.
+"""
+
+import atexit
+import faulthandler
+import os
+import sys
+
+from . import loaded
+
+TYPE_CHECKING = False  # Importing `typing` would cost every process.
+if TYPE_CHECKING:
+    from typing import Any, NoReturn
+
+STACKS_SIGNAL = 63  # a real-time signal that little else uses
+_MAX_MESSAGE = 20000
+_MAX_CAUSES = 20
+
+
+class Hook:
+    def __init__(self, folder: str) -> None:
+        self.events = os.path.join(folder, "events")
+        self.watched = os.environ.get("HARNESS_PROBE_MODULES", "").split()
+        self.first_pid = os.getpid()
+        self.reported_pid = 0
+
+    def write(self, event: str, **fields: object) -> None:
+        """One Python literal a line: importing `json` could find a user's file of that name."""
+        line = ascii(dict(fields, event=event, pid=os.getpid())) + "\n"
+        try:
+            descriptor = os.open(self.events, os.O_WRONLY | os.O_APPEND)
+        except OSError:
+            return
+        try:
+            os.write(descriptor, line.encode())
+        except OSError:
+            pass  # With no report, the judge gives no pass.
+        finally:
+            os.close(descriptor)
+
+    def raised(self, error: "BaseException | None", in_thread: bool = False) -> None:
+        if error is not None and not isinstance(error, SystemExit):
+            self.write(
+                "raised",
+                classes=[kind.__name__ for kind in type(error).__mro__[:-1]],
+                messages=[(type(each).__name__, _message(each)) for each in _chain(error)],
+                importing=_importing(error),
+                in_thread=in_thread,
+            )
+
+    def watch_exceptions(self) -> None:
+        previous = sys.excepthook
+
+        def excepthook(kind: "Any", error: BaseException, traceback: "Any") -> None:
+            self.raised(error)
+            previous(kind, error, traceback)
+
+        def if_replaced() -> None:
+            if sys.excepthook is not excepthook:
+                self.raised(getattr(sys, "last_value", None))
+
+        sys.excepthook = excepthook
+        atexit.register(if_replaced)
+        _after_import("threading", self.watch_threads)
+        _after_import("multiprocessing.process", self.watch_processes)
+
+    def watch_threads(self, threading: "Any") -> None:
+        # Before Python 3.8 there is no hook, but the traceback is formatted by this function.
+        name = "excepthook" if hasattr(threading, "excepthook") else "_format_exc"
+        previous = getattr(threading, name)
+
+        def report(*arguments: "Any") -> "Any":
+            self.raised(arguments[0].exc_value if arguments else sys.exc_info()[1], in_thread=True)
+            return previous(*arguments)
+
+        setattr(threading, name, report)
+
+    def watch_processes(self, module: "Any") -> None:
+        """multiprocessing prints a child's exception itself, past `sys.excepthook`."""
+        bootstrap = module.BaseProcess._bootstrap
+
+        def watched_bootstrap(process: "Any", *arguments: "Any", **keywords: "Any") -> "Any":
+            run = process.run
+
+            def watched_run() -> None:
+                del process.run
+                try:
+                    run()
+                except BaseException as error:
+                    self.raised(error)
+                    raise
+
+            process.run = watched_run
+            return bootstrap(process, *arguments, **keywords)
+
+        module.BaseProcess._bootstrap = watched_bootstrap
+
+    def watch_exit(self) -> None:
+        real_exit = os._exit
+
+        def _exit(status: int) -> "NoReturn":
+            try:
+                self.report()
+            finally:
+                real_exit(status)
+
+        os._exit = _exit  # how forked workers end
+        atexit.register(self.report)
+
+    def report(self) -> None:
+        if self.reported_pid == os.getpid():
+            return
+        self.reported_pid = os.getpid()
+        libraries = loaded.nvidia_libraries()
+        files = {name: getattr(sys.modules.get(name), "__dict__", {}) for name in self.watched}
+        modules = [
+            (name, loaded.folder_of(attributes["__file__"]))
+            for name, attributes in files.items()
+            if attributes.get("__file__")
+        ]
+        self.write("loaded", libraries=libraries, modules=modules)
+        if os.getpid() == self.first_pid:
+            packages = {name: found[0] for name, found in loaded.distributions().items()}
+            self.write("state", packages=packages, settings=_settings())
+        for path in libraries:
+            if os.path.basename(path).startswith("libcuda.so"):
+                self.report_gpus(path)
+        self.write("exit")
+
+    def report_gpus(self, library: str) -> None:
+        from .driver import Driver, DriverError
+
+        try:
+            driver = Driver(library)
+            for device, context in driver.contexts().items():
+                # Said first, since waiting for a kernel may never end.
+                self.write("gpu", gpu=driver.describe(device))
+                driver.synchronize(device, context)
+        except DriverError as error:
+            self.write("gpu_error", error=str(error))
+        except (OSError, AttributeError):
+            pass  # Not a driver that anything could have run on.
+
+
+def _chain(error: BaseException) -> "list[BaseException]":
+    found = [error]
+    for each in found:
+        cause = each.__cause__ or (None if each.__suppress_context__ else each.__context__)
+        is_group = any(kind.__name__ == "BaseExceptionGroup" for kind in type(each).__mro__)
+        for other in [cause, *(getattr(each, "exceptions", ()) if is_group else ())]:
+            is_new = all(other is not seen for seen in found)
+            if other is not None and is_new and len(found) < _MAX_CAUSES:
+                found.append(other)
+    return found
+
+
+def _message(error: BaseException) -> str:
+    try:
+        text = "\n".join([str(error), *map(str, getattr(error, "__notes__", ()))])
+    except Exception:
+        return "<unprintable>"
+    half = _MAX_MESSAGE // 2
+    return text if len(text) <= _MAX_MESSAGE else text[:half] + "\n...\n" + text[-half:]
+
+
+def _importing(error: BaseException) -> "list[str]":
+    """The top-level packages that were being imported when it was raised."""
+    names = []
+    traceback = error.__traceback__
+    while traceback:
+        code = traceback.tb_frame.f_code
+        if code.co_name == "<module>":
+            names.append(str(traceback.tb_frame.f_globals.get("__name__")))
+        traceback = traceback.tb_next
+    if isinstance(error, ModuleNotFoundError) and error.name:
+        names.append(error.name)
+    return [name for name in names if "." not in name]
+
+
+def _settings() -> "dict[str, object]":
+    """What changes results with no bug: threads and TF32. They are read, never set."""
+    settings: "dict[str, object]" = {"cpus": len(os.sched_getaffinity(0))}
+    core = getattr(sys.modules.get("torch"), "_C", None)
+    readers = {
+        "threads": "get_num_threads",
+        "cudnn_enabled": "_get_cudnn_enabled",
+        "tf32_matmul": "_get_cublas_allow_tf32",
+        "tf32_cudnn": "_get_cudnn_allow_tf32",
+    }
+    for name, reader in readers.items():
+        try:
+            settings[name] = getattr(core, reader)()
+        except Exception:
+            continue
+    return settings
+
+
+def _after_import(name: str, patch: "Any") -> None:
+    """Patches a module once the code imports it, so that we import nothing on its behalf."""
+    if name in sys.modules:
+        patch(sys.modules[name])
+        return
+
+    class Finder:
+        def find_spec(self, wanted: str, path: "Any", target: "Any" = None) -> "Any":
+            if wanted != name:
+                return None
+            finders = [each for each in sys.meta_path if each is not self]
+            specs = (f.find_spec(name, path, target) for f in finders if hasattr(f, "find_spec"))
+            spec: "Any" = next(filter(None, specs), None)
+            if spec and (spec.origin or "").startswith(os.path.dirname(os.__file__)):
+                execute = spec.loader.exec_module
+
+                def execute_and_patch(module: "Any") -> None:
+                    execute(module)
+                    patch(module)
+
+                spec.loader.exec_module = execute_and_patch
+            return spec
+
+    sys.meta_path.insert(0, Finder())
+
+
+def install(folder: str) -> None:
+    hook = Hook(folder)
+    hook.write("start", **loaded.python())
+    hook.watch_exit()
+    hook.watch_exceptions()
+    try:
+        stacks = os.open(os.path.join(folder, "stacks"), os.O_WRONLY | os.O_APPEND)
+    except OSError:
+        return  # The attempt is over, or this process has changed its user.
+    faulthandler.enable(stacks)
+    faulthandler.register(STACKS_SIGNAL, stacks)

@@ -1,0 +1,56 @@
+"""What a process has really loaded."""
+
+import os
+import sys
+
+_NVIDIA = ("libcud", "libcub", "libcuf", "libcur", "libcus", "libcupti", "libnv", "libnccl")
+
+
+def nvidia_libraries(pid: str = "self") -> "list[str]":
+    try:
+        with open("/proc/" + pid + "/maps", "rb") as maps:
+            lines = maps.read().splitlines()
+    except OSError:
+        return []
+    paths = {os.fsdecode(line[line.index(b"/") :]) for line in lines if b"/lib" in line}
+    names = {path: os.path.basename(path) for path in paths}
+    return sorted(
+        path
+        for path, name in names.items()
+        if name.startswith(_NVIDIA) and ".so" in name and not name.startswith("libcurl")
+    )
+
+
+def canonical(name: str) -> str:
+    return "-".join(filter(None, name.lower().replace(".", "_").replace("-", "_").split("_")))
+
+
+def distributions() -> "dict[str, tuple[str, str]]":
+    """The version and metadata folder of each installed package; the first on the path wins."""
+    found: "dict[str, tuple[str, str]]" = {}
+    for folder in sys.path:
+        try:
+            entries = sorted(os.listdir(folder or "."))
+        except (OSError, TypeError):
+            continue
+        for entry in entries:
+            stem, extension = os.path.splitext(entry)
+            name, _, version = stem.rpartition("-")
+            if extension == ".egg-info" and stem.count("-") > 1:
+                name, version = stem.split("-")[:2]
+            if extension in (".dist-info", ".egg-info") and name:
+                found.setdefault(canonical(name), (version, os.path.join(folder, entry)))
+    return found
+
+
+def folder_of(path: str) -> str:
+    """The folder on the import path that a top-level module's file is in."""
+    folder = os.path.dirname(path)
+    if os.path.basename(path).startswith("__init__."):
+        folder = os.path.dirname(folder)
+    return os.path.realpath(folder)
+
+
+def python() -> "dict[str, str]":
+    version = ".".join(map(str, sys.version_info[:3]))
+    return {"python": version, "prefix": os.path.realpath(sys.prefix)}

@@ -1,0 +1,174 @@
+"""Child processes and waits that end when the run is interrupted."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from filelock import FileLock, Timeout
+
+from harness.errors import HarnessError, Stopped
+from harness.text import last_lines, one_line, without_colour, without_credentials
+
+POLL_SECONDS = 0.1
+_GRACE_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Finished:
+    code: int
+    stdout: str
+    stderr: str
+
+    @property
+    def log(self) -> str:
+        return without_credentials(without_colour(self.stdout + self.stderr))
+
+    @property
+    def complaint(self) -> str:
+        """The line that most likely says what went wrong."""
+        lines = [line for line in self.stderr.splitlines() if "--help'" not in line]
+        said = last_lines("\n".join(lines)) or f"exit code {self.code}"
+        return one_line(without_credentials(said))
+
+
+class Interrupted(Stopped):
+    """Carries what a stopped process had printed."""
+
+    def __init__(self, finished: Finished) -> None:
+        super().__init__()
+        self.finished = finished
+
+
+class Processes:
+    def __init__(self) -> None:
+        self.stop = threading.Event()
+
+    def check(self) -> None:
+        if self.stop.is_set():
+            raise Stopped
+
+    def run(
+        self,
+        command: Sequence[str | Path],
+        *,
+        env: Mapping[str, str] | None = None,
+        feed: Callable[[IO[bytes]], object] | None = None,
+        timeout: float | None = None,
+        cleanup: bool = False,
+    ) -> Finished:
+        """Runs to the end. A `cleanup` command runs even after an interruption.
+
+        A process that is given a `feed` keeps its input open, and is asked to stop by closing it.
+        """
+        if not cleanup:
+            self.check()
+        with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
+            try:
+                # Its own group, so that Ctrl-C reaches us alone and we choose the order of cleanup.
+                process = subprocess.Popen(
+                    command,
+                    stdin=subprocess.PIPE if feed else subprocess.DEVNULL,
+                    stdout=stdout,
+                    stderr=stderr,
+                    env=env,
+                    bufsize=0,
+                    start_new_session=True,
+                )
+            except OSError as error:
+                raise HarnessError(f"can't start {command[0]}: {error.strerror}") from error
+            feeder = _Feeder(feed, process.stdin) if feed and process.stdin else None
+            try:
+                ended = self._wait(process, timeout, feeder, cleanup)
+            finally:
+                _end(process, feeder)
+            finished = Finished(process.returncode, _read(stdout), _read(stderr))
+        if feeder and feeder.error:
+            raise HarnessError(f"can't copy the scenario's files: {feeder.error}")
+        if ended:
+            return finished
+        if self.stop.is_set() and not cleanup:
+            raise Interrupted(finished)
+        name = Path(command[0]).name
+        raise HarnessError(f"{name} gave no answer within {timeout:.0f} s", finished.log)
+
+    def _wait(
+        self,
+        process: subprocess.Popen[bytes],
+        timeout: float | None,
+        feeder: "_Feeder | None",
+        cleanup: bool,
+    ) -> bool:
+        deadline = time.monotonic() + (timeout or float("inf"))
+        while time.monotonic() < deadline and (cleanup or not self.stop.is_set()):
+            if feeder and feeder.error:
+                break
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(POLL_SECONDS)
+                return True
+        return False
+
+    @contextlib.contextmanager
+    def holding(self, path: Path) -> Iterator[None]:
+        """A lock among threads and among runs."""
+        path.parent.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(path)
+        while not lock.is_locked:
+            self.check()
+            with contextlib.suppress(Timeout):
+                lock.acquire(timeout=POLL_SECONDS)
+        try:
+            yield
+        finally:
+            lock.release()
+
+
+class _Feeder:
+    """Writes to a process from a thread, since a full pipe blocks."""
+
+    def __init__(self, feed: Callable[[IO[bytes]], object], pipe: IO[bytes]) -> None:
+        self.pipe = pipe
+        self.error: OSError | None = None
+        threading.Thread(target=self._write, args=(feed,), daemon=True).start()
+
+    def _write(self, feed: Callable[[IO[bytes]], object]) -> None:
+        try:
+            feed(self.pipe)
+        except (BrokenPipeError, ValueError):
+            pass  # The process has gone, and its exit says why.
+        except OSError as error:
+            self.error = error
+
+
+def _end(process: subprocess.Popen[bytes], feeder: _Feeder | None) -> None:
+    if feeder:
+        feeder.pipe.close()
+    else:
+        _signal(process, signal.SIGTERM)
+    try:
+        process.wait(_GRACE_SECONDS)
+    except subprocess.TimeoutExpired:
+        _signal(process, signal.SIGKILL)
+        process.wait()
+
+
+def _signal(process: subprocess.Popen[bytes], number: int) -> None:
+    if process.poll() is not None:
+        return
+    if os.name == "nt":
+        process.kill()
+        return
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(process.pid, number)
+
+
+def _read(file: IO[bytes]) -> str:
+    file.seek(0)
+    return file.read().decode(errors="replace")

@@ -1,0 +1,135 @@
+"""Lays a scenario's cells out in rows and columns that fit a terminal."""
+
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from rich.cells import cell_len
+
+from harness.model import CellResult
+from harness.text import axes_text, size, value_text
+from harness.verdicts.expectations import is_unexpected
+
+WIDTH = 80
+_GAP = 2
+_STACK_FACTS = ("python", "cuda", "cudnn")
+
+Row = dict[str, str]
+
+
+@dataclass(frozen=True)
+class Grid:
+    constants: Row  # what there was no room for, and every cell shares
+    lines: list[str]
+
+
+def verdict_text(cell: CellResult) -> str:
+    if cell.verdict is None:
+        return size(cell.stack.download_bytes) if cell.stack else "planned"
+    text = str(cell.verdict)
+    if cell.verdict.is_answer and cell.attempts > 1:
+        text += f" {cell.hits}/{cell.attempts}" if cell.hits else f" x{cell.attempts}"
+    if cell.control:
+        text += f" (CPU {cell.control})"
+    return text + (" !" if is_unexpected(cell) else "")
+
+
+def _row(cell: CellResult, axes: Sequence[str]) -> Row:
+    """The axes as asked for, then the rest of the stack: as seen in the run, or else as locked."""
+    row = {axis: value_text(cell.axes[axis]) if axis in cell.axes else "-" for axis in axes}
+    for fact in (*_STACK_FACTS, "channel"):
+        known = (cell.observed or {}).get(fact) or getattr(cell.stack, fact, None)
+        row[fact] = value_text(cell.axes.get(fact) or (str(known) if known else "-"))
+    return row
+
+
+def _rows(cells: Sequence[CellResult]) -> tuple[list[str], list[Row]]:
+    axes = list(dict.fromkeys(axis for cell in cells for axis in cell.axes))
+    rows = [_row(cell, axes) for cell in cells]
+    if len({cell.device for cell in cells}) > 1:
+        axes.append("device")
+        rows = [row | {"device": cell.device} for row, cell in zip(rows, cells, strict=True)]
+    plain = {"-", "pypi"}
+    derived = [n for n in rows[0] if n not in axes and {row[n] for row in rows} - plain]
+    order = [name for name in ("torch", *_STACK_FACTS, "channel") if name in (*axes, *derived)]
+    order += [name for name in axes if name not in order]
+    return axes, [{name: row[name] for name in order} for row in rows]
+
+
+def lay_out(cells: Sequence[CellResult]) -> Grid:
+    axes, rows = _rows(cells)
+    constants = {
+        name: value for name, value in rows[0].items() if all(r[name] == value for r in rows)
+    }
+    varying = [{n: v for n, v in row.items() if n not in constants} for row in rows]
+    for shared, shown in (({}, rows), (constants, varying)):
+        across = [axis for axis in reversed(axes) if axis not in constants]
+        pivoted = (_pivoted(cells, shown, axis, axes) for axis in across if len(across) > 1)
+        tables = list(filter(None, pivoted))
+        # An axis of the stack reads best down the side, next to what follows from it.
+        tables.sort(key=lambda table: (table[0][-1:] == ["torch"], len(table)))
+        candidates = [_aligned(table) for table in tables if len(table) - 2 < len(rows)]
+        for lines in (*candidates, _aligned(_flat(cells, shown))):
+            if max(map(cell_len, lines)) <= WIDTH:
+                return Grid(shared, lines)
+    return Grid(constants, _stacked(cells, varying))
+
+
+def _flat(cells: Sequence[CellResult], rows: Sequence[Row]) -> list[list[str]]:
+    title = "download" if any(cell.verdict is None for cell in cells) else "verdict"
+    body = [[*row.values(), verdict_text(cell)] for row, cell in zip(rows, cells, strict=True)]
+    return [[*rows[0], title], *body]
+
+
+def _pivoted(
+    cells: Sequence[CellResult], rows: Sequence[Row], across: str, axes: Sequence[str]
+) -> list[list[str]] | None:
+    names = [name for name in rows[0] if name != across]
+    columns = list(dict.fromkeys(row[across] for row in rows))
+    body: dict[tuple[str, ...], dict[str, str]] = {}
+    by_axes: dict[tuple[str, ...], tuple[str, ...]] = {}
+    # Cells with a stack go first, so that one without can join a row that has the same axes.
+    for row, cell in sorted(zip(rows, cells, strict=True), key=lambda each: not each[1].stack):
+        key = tuple(row[name] for name in names)
+        same_axes = by_axes.setdefault(tuple(row[name] for name in names if name in axes), key)
+        body.setdefault(key if cell.stack else same_axes, {})[row[across]] = verdict_text(cell)
+    if sum(map(len, body.values())) < len(cells):
+        return None  # Two cells read the same, and one would hide the other.
+    first = {tuple(row[n] for n in names): i for i, row in reversed(list(enumerate(rows)))}
+    return [
+        [*([""] * len(names)), across],
+        [*names, *columns],
+        *(
+            [*key, *(body[key].get(c, "-") for c in columns)]
+            for key in sorted(body, key=first.__getitem__)
+        ),
+    ]
+
+
+def _aligned(table: list[list[str]]) -> list[str]:
+    """A row that is shorter than the others is a caption, and widens no column."""
+    count = max(map(len, table))
+    full = [row for row in table if len(row) == count]
+    widths = [max(cell_len(row[column]) for row in full) + _GAP for column in range(count)]
+    return [
+        "".join(
+            text + " " * (width - cell_len(text)) for text, width in zip(row, widths, strict=False)
+        ).rstrip()
+        for row in table
+    ]
+
+
+def _stacked(cells: Sequence[CellResult], rows: Sequence[Row]) -> list[str]:
+    """For more axes than there is room for side by side."""
+    lines = []
+    for row, cell in zip(rows, cells, strict=True):
+        lines += [verdict_text(cell), *wrap(axes_text(row), "    ", "    ")]
+    return lines
+
+
+def wrap(text: str, first: str = "", rest: str = "") -> list[str]:
+    """Narrower where the text has characters that take two columns."""
+    width = WIDTH if cell_len(text) <= len(text) else WIDTH // 2
+    return textwrap.wrap(
+        text, width, initial_indent=first, subsequent_indent=rest, break_on_hyphens=False
+    )

@@ -1,0 +1,110 @@
+"""The compatibility table: a grid, each distinct error once, and the rule."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+import click
+
+from harness.model import CellResult, Host, Results, ScenarioFacts, Verdict
+from harness.reports.grid import lay_out, wrap
+from harness.text import axes_text, counted, one_line, size
+from harness.verdicts.expectations import is_unexpected
+from harness.verdicts.summary import by_scenario, summarise
+
+_COLOURS = {
+    "reproduced": "red",
+    "passed": "green",
+    "different": "magenta",
+    "timeout": "magenta",
+    "error": "yellow",
+}
+_MAX_NAMED = 3
+# What differs between two cases of one error.
+_INCIDENTAL = re.compile(r"0x[0-9a-f]+|(?<=python)3\.\d+|(?<=/venvs/)\w+|(?<=pid )\d+")
+
+
+def render(results: Results, *, colour: bool = False) -> str:
+    facts = {scenario.name: scenario for scenario in results.scenarios}
+    blocks = [list(_host(results.host))]
+    for name, cells in by_scenario(results).items():
+        grid = lay_out(cells)
+        blocks += [
+            [
+                *_title(facts.get(name, ScenarioFacts(name))),
+                *(wrap(f"Every cell: {axes_text(grid.constants)}") if grid.constants else ()),
+            ],
+            [_coloured(line) if colour else line for line in grid.lines],
+            *_reasons(cells),
+            list(_expectations(cells)),
+            wrap(one_line(summarise(cells), 2000)),
+        ]
+    blocks.append(list(_footer(results)))
+    return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
+
+
+def _host(host: Host | None) -> Iterator[str]:
+    if host and host.gpus:
+        names = ", ".join(gpu.name for gpu in host.gpus)
+        yield from wrap(one_line(f"GPU: {names}; driver {host.driver or 'of unknown version'}"))
+    elif host:
+        yield from wrap(one_line(f"No GPU found: {host.problem}.", 600))
+        yield from wrap(one_line(host.advice or "", 600))
+
+
+def _title(scenario: ScenarioFacts) -> Iterator[str]:
+    yield from wrap(one_line(": ".join(filter(None, [scenario.name, scenario.description])), 600))
+    yield from wrap(one_line(scenario.report))
+
+
+def _coloured(line: str) -> str:
+    words = "|".join(_COLOURS)
+    return re.sub(rf"(?<!CPU )\b({words})\b", lambda m: click.style(m[0], fg=_COLOURS[m[0]]), line)
+
+
+def _reasons(cells: Sequence[CellResult]) -> Iterator[list[str]]:
+    groups: dict[tuple[str, str], tuple[str, list[CellResult]]] = {}
+    for cell in cells:
+        entries = [(str(cell.verdict), cell.reason), *(("note", note) for note in cell.notes)]
+        entries.append((f"CPU control {cell.control}", cell.control_reason))
+        for label, reason in entries:
+            if reason:
+                key = (label, _INCIDENTAL.sub("", reason))
+                groups.setdefault(key, (reason, []))[1].append(cell)
+    for (label, _), (reason, group) in groups.items():
+        lines = wrap(one_line(f"{label}: {reason}", 1000), "", "  ")
+        lines += wrap(_which(group, len(cells)), "  in: ", "      ")
+        if group[0].log and label not in ("note", Verdict.UNTESTED):
+            lines.append(f"  log: {one_line(group[0].log, 1000)}")
+        yield lines
+
+
+def _which(group: Sequence[CellResult], total: int) -> str:
+    if len(group) == total > 1:
+        return f"all {total:,} cells"
+    more = f"; and {len(group) - _MAX_NAMED:,} more" if len(group) > _MAX_NAMED else ""
+    return "; ".join(axes_text(cell.axes) for cell in group[:_MAX_NAMED]) + more
+
+
+def _expectations(cells: Sequence[CellResult]) -> Iterator[str]:
+    broken = [cell for cell in cells if is_unexpected(cell)]
+    for cell in broken:
+        expected = " or ".join(cell.expected or ())
+        yield from wrap(f"{axes_text(cell.axes)}: {cell.verdict}, expected {expected}", "! ", "  ")
+    expected_cells = [cell for cell in cells if cell.expected and cell.verdict]
+    held = sum(cell.verdict in (cell.expected or ()) for cell in expected_cells)
+    unchecked = len(expected_cells) - held - len(broken)
+    if expected_cells:
+        parts = [f"holds in {counted(held, 'cell')}"]
+        parts += [f"is broken in {len(broken):,}"] if broken else []
+        parts += [f"could not be checked in {unchecked:,}"] if unchecked else []
+        yield f"expect {', '.join(parts)}"
+
+
+def _footer(results: Results) -> Iterator[str]:
+    if results.kind == "plan" and results.download_bytes:
+        yield from wrap(
+            f"To download: at most {size(results.download_bytes)} of distinct files. "
+            "Each cell shows the size of its own stack."
+        )
+    if results.pending:
+        yield f"Unfinished: {counted(len(results.pending), 'cell')} not run. --resume goes on."

@@ -1,0 +1,1 @@
+"""The scheduler, and the steps that it takes for one cell."""

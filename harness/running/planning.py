@@ -1,0 +1,121 @@
+"""Gives each cell its stack, or the verdict that says why it has none."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from harness.context import Context
+from harness.errors import HarnessError, Impossible, Unavailable
+from harness.model import (
+    Cell,
+    CellResult,
+    Results,
+    ScenarioFacts,
+    Stack,
+    StackFacts,
+    StackRequest,
+    Verdict,
+)
+from harness.stacks.request import request_of
+from harness.text import counted, one_line
+from harness.verdicts.expectations import rule_for
+
+StackFor = Callable[[StackRequest], Stack]
+
+_WORKERS = 4
+
+
+@dataclass(frozen=True)
+class Planned:
+    cell: Cell
+    request: StackRequest
+    stack: Stack
+
+    def result(self, verdict: Verdict | None, **fields: Any) -> CellResult:
+        return _result(self.cell, self.stack, verdict, **fields)
+
+
+@dataclass(frozen=True)
+class Refused:
+    cell: Cell
+    error: Impossible | Unavailable | HarnessError
+
+    def result(self, **fields: Any) -> CellResult:
+        verdicts = {Impossible: Verdict.IMPOSSIBLE, Unavailable: Verdict.UNTESTED}
+        verdict = verdicts.get(type(self.error), Verdict.ERROR)
+        return _result(self.cell, None, verdict, reason=one_line(str(self.error), 900), **fields)
+
+
+def plan_cell(context: Context, stack_for: StackFor, cell: Cell) -> Planned | Refused:
+    context.processes.check()
+    try:
+        request = request_of(cell, context.settings.platform)
+        return Planned(cell, request, stack_for(request))
+    except (Impossible, Unavailable, HarnessError) as error:
+        return Refused(cell, error)
+
+
+def plan_cells(
+    context: Context, stack_for: StackFor, cells: Sequence[Cell]
+) -> list[Planned | Refused]:
+    """In the order of the cells."""
+
+    def plan_batch(batch: list[Cell]) -> list[Planned | Refused]:
+        return [plan_cell(context, stack_for, cell) for cell in batch]
+
+    batches: dict[object, list[Cell]] = {}
+    for cell in cells:
+        axes = [each for each in cell.axes.items() if not each[0].startswith(("env.", "params."))]
+        batches.setdefault((cell.scenario, *axes), []).append(cell)
+    with (
+        context.progress.doing(f"Locking the stacks of {counted(len(cells), 'cell')}"),
+        context.in_parallel(plan_batch, list(batches.values()), _WORKERS) as done,
+    ):
+        plans = {plan.cell.id: plan for batch in done for plan in batch}
+    return [plans[cell.id] for cell in cells]
+
+
+def stacks_of(plans: Sequence[Planned | Refused]) -> list[Stack]:
+    return list({p.stack.id: p.stack for p in plans if isinstance(p, Planned)}.values())
+
+
+def as_plan(plans: Sequence[Planned | Refused]) -> Results:
+    stacks = stacks_of(plans)
+    downloads = {file: size for stack in stacks for file, size in stack.downloads.items()}
+    scenarios = dict.fromkeys(plan.cell.scenario for plan in plans)
+    return Results(
+        kind="plan",
+        cells=tuple(p.result(None) if isinstance(p, Planned) else p.result() for p in plans),
+        scenarios=tuple(ScenarioFacts(s.name, s.description, s.report) for s in scenarios),
+        locks={stack.id: _lock(stack) for stack in stacks},
+        download_bytes=sum(downloads.values()),
+    )
+
+
+def _lock(stack: Stack) -> dict[str, Any]:
+    return {
+        "platform": stack.platform,
+        "conda": {p.name: {"version": p.version, "sha256": [p.sha256]} for p in stack.interpreter},
+        "packages": {p.name: {"version": p.version, "sha256": p.sha256} for p in stack.packages},
+    }
+
+
+def _result(cell: Cell, stack: Stack | None, verdict: Verdict | None, **fields: Any) -> CellResult:
+    rule = rule_for(cell, stack)
+    return CellResult(
+        scenario=cell.scenario.name,
+        id=cell.id,
+        axes=dict(cell.axes),
+        verdict=verdict,
+        device=cell.scenario.device,
+        stack=_facts(stack) if stack else None,
+        expected=rule.verdicts if rule else None,
+        **fields,
+    )
+
+
+def _facts(stack: Stack) -> StackFacts:
+    download = sum(stack.downloads.values())
+    return StackFacts(
+        stack.id, stack.python, stack.torch, stack.channel, stack.cuda, stack.cudnn, download
+    )

@@ -1,0 +1,118 @@
+"""What every runtime does. Each supplies only how a stack is built and its Python started."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from harness import versions
+from harness.context import Context, Once
+from harness.errors import HarnessError
+from harness.files import digest, from_plain, read_cached, write_cached
+from harness.hosts.selection import GpuRequest
+from harness.model import Attempt, Description, Host, Job, Scenario, Stack, StackRequest
+from harness.runtimes.transport import probe_command, probe_files
+from harness.stacks.resolve import Resolver
+from harness.text import last_lines, one_line
+from harness.verdicts.faults import EXECUTABLE_STACK
+
+DRIVER_ADVICE = (
+    "Install NVIDIA's driver and check that `nvidia-smi` lists the GPU; containers also need the "
+    "NVIDIA Container Toolkit. On Colab, choose a GPU runtime. `--device cpu` gives verdicts for "
+    "the CPU."
+)
+_PTX_CACHE_BYTES = 4 << 30
+_DESCRIBE_SECONDS = 600
+_SURVEY_SECONDS = 120
+
+
+@dataclass(frozen=True)
+class Built:
+    """An installed stack."""
+
+    location: str  # an image, or an interpreter
+    description: Description
+
+
+class Runtime(ABC):
+    name: str
+    # Whether the stack's own folder holds every NVIDIA library that it should load.
+    sealed = True
+
+    def __init__(self, context: Context, resolver: Resolver, gpus: GpuRequest) -> None:
+        self.context = context
+        self.resolver = resolver
+        self.gpus = gpus
+        self._built: Once[str, Built] = Once()
+
+    def stack_for(self, request: StackRequest) -> Stack:
+        return self.resolver.resolve(request)
+
+    def recipe(self) -> str:
+        """What besides the lock decides how a stack behaves."""
+        return self.name
+
+    def cannot_enforce(self, scenario: Scenario) -> list[str]:
+        return []
+
+    @abstractmethod
+    def survey(self) -> Host:
+        """The GPUs that `--gpus` names, as a job in this runtime sees them."""
+
+    @abstractmethod
+    def install(self, stack: Stack) -> tuple[str, str | None]:
+        """Where the stack is, and a name for exactly that installation if it can't change."""
+
+    @abstractmethod
+    def run(self, location: str, job: Job) -> Attempt: ...
+
+    def build(self, stack: Stack) -> Built:
+        return self._built.get(stack.id, lambda: self._build(stack))
+
+    def _build(self, stack: Stack) -> Built:
+        location, identity = self.install(stack)
+        probe = probe_files()["probe/_harness_probe/describe.py"].decode()
+        path = self.context.settings.home / "descriptions" / f"{digest(identity, probe)}.json"
+        description = read_cached(path, Description) if identity else None
+        if description is None:
+            description = self.describe(location)
+            if identity:
+                write_cached(path, description)
+        return Built(location, description)
+
+    def describe(self, location: str) -> Description:
+        attempt = self.run(location, Job(probe_command("describe"), _DESCRIBE_SECONDS))
+        if attempt.exit_code != 0:
+            said = ": ".join(attempt.raised[-1].messages[0]) if attempt.raised else attempt.signal
+            cause = one_line(said or last_lines(attempt.output) or "it gave no answer")
+            if EXECUTABLE_STACK.pattern.search(attempt.output):
+                cause = f"{EXECUTABLE_STACK.cause} ({cause})"
+            raise HarnessError(f"torch does not import in this stack: {cause}", attempt.output)
+        return from_plain(Description, json.loads(last_lines(attempt.stdout)))
+
+
+def survey_with(run: Callable[[Job], Attempt]) -> Host:
+    def ask(library: str) -> dict[str, Any]:
+        attempt = run(Job(probe_command("survey", library), _SURVEY_SECONDS, sees_gpus=True))
+        if attempt.exit_code != 0:
+            return {"problem": f"asking the driver failed ({attempt.signal or 'no answer'})"}
+        return {**json.loads(last_lines(attempt.stdout)), "libraries": attempt.libraries}
+
+    cuda = ask("cuda")
+    host = from_plain(Host, cuda)
+    if not host.gpus:
+        return Host(problem=host.problem or "the driver shows no GPU", advice=DRIVER_ADVICE)
+    nvml = ask("nvml")
+    in_file_names = (path.partition("/libcuda.so.")[2] for path in cuda["libraries"])
+    named = next((v for v in in_file_names if len(v) > 3 and versions.is_version(v)), None)
+    indices = nvml.get("indices", {})
+    return replace(
+        host,
+        driver=nvml.get("driver") or named,
+        gpus=tuple(replace(gpu, index=indices.get(gpu.uuid)) for gpu in host.gpus),
+    )
+
+
+def ptx_cache_variables(folder: str) -> dict[str, str]:
+    return {"CUDA_CACHE_PATH": folder, "CUDA_CACHE_MAXSIZE": str(_PTX_CACHE_BYTES)}

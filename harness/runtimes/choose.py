@@ -1,0 +1,48 @@
+"""Which runtime a run uses."""
+
+import sys
+from collections.abc import Sequence
+
+from harness.context import Context
+from harness.errors import BadInput, HarnessError
+from harness.hosts.selection import GpuRequest
+from harness.model import Scenario
+from harness.runtimes.base import Runtime
+from harness.runtimes.current import CurrentRuntime
+from harness.runtimes.engines import connect
+from harness.runtimes.venv import VenvRuntime
+from harness.stacks.resolve import Resolver
+
+_ENGINES = ("docker", "podman")
+
+
+def choose(
+    name: str, context: Context, resolver: Resolver, gpus: GpuRequest, scenarios: Sequence[Scenario]
+) -> Runtime:
+    """Raises `HarnessError` where the runtime that is needed can't be had."""
+    if sys.platform != "linux":
+        raise BadInput("`harness run` needs Linux; on Windows, run it inside WSL2")
+    if name in ("venv", "current"):
+        return (VenvRuntime if name == "venv" else CurrentRuntime)(context, resolver, gpus)
+    problems = []
+    for candidate in _ENGINES if name == "auto" else (name,):
+        try:
+            engine = connect(candidate, context.processes)
+        except HarnessError as error:
+            problems.append(str(error).rstrip(".?"))
+            continue
+        from harness.runtimes.container import ContainerRuntime  # brings Jinja2
+
+        context.progress.say(f"Runtime: {candidate}")
+        return ContainerRuntime(context, resolver, gpus, engine)
+    why = "; ".join(problems)
+    if name != "auto":
+        raise HarnessError(f"{why}. Start it, or pass --runtime venv")
+    for scenario in scenarios:
+        if scenario.memory:
+            raise HarnessError(
+                f"{scenario.name} sets `memory`, which only a container can enforce ({why}). "
+                "Start an engine, or pass --runtime venv to run without the limit"
+            )
+    context.progress.say(f"Runtime: venv ({why})")
+    return VenvRuntime(context, resolver, gpus)

@@ -1,0 +1,126 @@
+"""Builds a stack's layers as images, each `FROM` the one before and named by its content."""
+
+import itertools
+import os
+import re
+import tempfile
+from functools import partial
+from pathlib import Path
+
+from harness.context import Context, Once
+from harness.errors import HarnessError
+from harness.files import digest
+from harness.model import Stack
+from harness.processes import Finished, Interrupted
+from harness.runtimes import recipe
+from harness.runtimes.engines import Engine
+from harness.stacks import uv
+from harness.text import size, without_credentials
+
+LOCAL_BASE_IMAGE = "harness-base:local"
+_REPOSITORY = "localhost/cuda-harness"
+
+
+class Images:
+    def __init__(self, context: Context, engine: Engine) -> None:
+        self._context = context
+        self._engine = engine
+        self._base: Once[None, tuple[str, str]] = Once()
+        self._layers: Once[str, None] = Once()
+
+    def base(self) -> tuple[str, str]:
+        """The base image's name and id."""
+        return self._base.get(None, self._find_base)
+
+    def _find_base(self) -> tuple[str, str]:
+        context, engine = self._context, self._engine
+        name = context.settings.base_image
+        if name is None and (found := engine.image_id(LOCAL_BASE_IMAGE)):
+            return LOCAL_BASE_IMAGE, found
+        name = name or recipe.DEFAULT_BASE_IMAGE
+        if found := engine.image_id(name):
+            return name, found
+        with context.progress.doing(f"Pulling the base image {name}"):
+            pulled = context.processes.run([engine.name, "pull", name])
+        if found := engine.image_id(name):
+            return name, found
+        raise HarnessError(
+            f"the base image {name} can't be pulled; with no registry in reach, run "
+            f"`make base-image` or set HARNESS_BASE_IMAGE ({pulled.complaint})",
+            pulled.log,
+        )
+
+    def build(self, stack: Stack) -> tuple[str, str]:
+        """The image's name and id."""
+        parent, key = self.base()
+        steps = []
+        for layer in recipe.layers(self._context, stack):
+            contents = {name: content.decode() for name, content in layer.files.items()}
+            key = digest(key, layer.instructions, contents)
+            steps.append((parent, f"{_REPOSITORY}:{key}", layer))
+            parent = steps[-1][1]
+        if found := self._engine.image_id(parent):
+            return parent, found
+        self._context.progress.say(f"Building {stack.label}")
+        for step in steps:
+            self._layers.get(step[1], partial(self._ensure, *step))
+        return parent, self._engine.image_id(parent) or parent
+
+    def _ensure(self, parent: str, tag: str, layer: recipe.Layer) -> None:
+        context = self._context
+        lock = context.settings.home / "locks" / f"image-{tag.rpartition(':')[2]}.lock"
+        download = f" ({size(layer.download_bytes)})" if layer.download_bytes else ""
+        with context.processes.holding(lock):
+            if self._engine.image_id(tag):
+                return
+            with (
+                context.progress.doing(f"  {layer.title}{download}"),
+                tempfile.TemporaryDirectory(prefix="harness-build-") as folder,
+            ):
+                recipe.write_context(
+                    Path(folder), f"FROM {parent}\n\n{layer.instructions}", [layer]
+                )
+                finished = self._run_build(tag, folder, layer)
+        if finished.code:
+            raise HarnessError(f"building {layer.title} failed: {_cause(finished)}", finished.log)
+
+    def _run_build(self, tag: str, folder: str, layer: recipe.Layer) -> Finished:
+        network = self._context.settings.network
+        index = {k: v for k, v in network.index_variables.items() if k in layer.instructions}
+        if any(without_credentials(value) != value for value in index.values()):
+            self._context.progress.say_once(
+                "Your index's address holds a password, which the images' history will keep. "
+                "Don't publish them."
+            )
+        # By name alone, so that the values stay off the command line.
+        arguments = {**index, **network.proxies}
+        command = [self._engine.name, "build", "--force-rm", "--tag", tag, *self._network_flags()]
+        command += [f"--build-arg={name}" for name in arguments]
+        try:
+            return self._context.processes.run([*command, folder], env={**os.environ, **arguments})
+        except Interrupted as stopped:
+            # The classic builder removes its container only some time after its client has gone.
+            containers = re.findall(r"Running in ([0-9a-f]{12})", stopped.finished.stdout)
+            if containers:
+                self._engine.remove(containers[-1])
+                self._engine.ask("wait", "--", containers[-1], cleanup=True)
+            raise
+
+    def _network_flags(self) -> list[str]:
+        name = self._context.settings.build_network
+        if name is None and not self._engine.has_default_network():
+            self._context.progress.say_once(
+                "The engine has no bridge, so builds use the host's network."
+            )
+            name = "host"
+        return [f"--network={name}"] if name else []
+
+
+def _cause(finished: Finished) -> str:
+    """The installer's own words where there are any; the builder only repeats the command."""
+    lines = [re.sub(r"^(#\d+ )?\d+\.\d+ ", "", line) for line in finished.log.splitlines()]
+    for number, line in enumerate(lines):
+        if re.match(r"\s*(error:|E: |curl: \(|critical libmamba|.*No space left on device)", line):
+            causes = itertools.takewhile(lambda text: text.startswith(" "), lines[number + 1 :])
+            return uv.explain("\n".join([line, *causes]))
+    return finished.complaint

@@ -1,0 +1,101 @@
+"""How a job reaches the probe, in every runtime: a tar stream in, and JSON out.
+
+Nothing is mounted, so the engine may be on another machine, and no text of a scenario is ever part
+of a command line.
+"""
+
+import io
+import json
+import tarfile
+from collections.abc import Mapping, Sequence
+from functools import cache, partial
+from pathlib import Path
+from typing import IO
+
+from harness.errors import HarnessError
+from harness.files import PACKAGE_DIR, from_plain
+from harness.model import Attempt, Job
+from harness.processes import Finished, Processes
+
+PROBE_DIR = PACKAGE_DIR / "probe"
+# Copying the files and checking the GPU's health come on top of a job's own limit.
+_OVERHEAD_SECONDS = 900
+_BOOTSTRAP = """\
+import os, shutil, sys, tarfile, tempfile, warnings
+warnings.simplefilter("ignore")
+root = os.path.realpath(tempfile.mkdtemp(prefix="harness-"))
+try:
+    tarfile.open(fileobj=sys.stdin.buffer, mode="r|").extractall(root)
+except BaseException:
+    shutil.rmtree(root)
+    raise
+sys.path.insert(0, root + "/probe")
+from _harness_probe import supervisor
+supervisor.main(root)
+"""
+
+
+def probe_command(module: str, *arguments: str) -> tuple[str, ...]:
+    return ("python", "-m", f"_harness_probe.{module}", *arguments)
+
+
+def send(
+    processes: Processes,
+    python: Sequence[str | Path],
+    job: Job,
+    env: Mapping[str, str] | None = None,
+) -> Finished:
+    """`python` is the command that starts the stack's interpreter."""
+    return processes.run(
+        [*python, "-I", "-S", "-c", _BOOTSTRAP],
+        env=env,
+        feed=partial(_pack, job),
+        timeout=job.timeout + _OVERHEAD_SECONDS,
+    )
+
+
+def receive(finished: Finished, runner: str) -> Attempt:
+    try:
+        return from_plain(Attempt, json.loads(finished.stdout))
+    except ValueError:
+        reason = f"{runner} gave no report of the attempt: {finished.complaint}"
+        raise HarnessError(reason, finished.log) from None
+
+
+@cache
+def probe_files() -> dict[str, bytes]:
+    files = {f"probe/_harness_probe/{p.name}": p.read_bytes() for p in PROBE_DIR.glob("*.py")}
+    return files | {"probe/sitecustomize.py": (PROBE_DIR / "startup/sitecustomize.py").read_bytes()}
+
+
+def _pack(job: Job, pipe: IO[bytes]) -> None:
+    order = {
+        "command": job.command,
+        "timeout": job.timeout,
+        "env": dict(job.env),
+        "modules": job.watch_modules,
+        "gpus": [gpu.uuid for gpu in job.gpus],
+    }
+    files: dict[str, Path | bytes] = {**probe_files(), "job.json": json.dumps(order).encode()}
+    files |= {f"work/{name}": source for name, source in job.files.items()}
+    # Not closed on an error: an archive that ended properly would be run with files missing.
+    archive = tarfile.open(fileobj=pipe, mode="w|")  # noqa: SIM115
+    for name, source in files.items():
+        _add(archive, tarfile.TarInfo(name), source)
+    archive.close()
+
+
+def _add(archive: tarfile.TarFile, entry: tarfile.TarInfo, source: Path | bytes) -> None:
+    if isinstance(source, bytes):
+        entry.size = len(source)
+        archive.addfile(entry, io.BytesIO(source))
+        return
+    stat = source.stat()
+    entry.mode, entry.mtime = (0o755 if stat.st_mode & 0o111 else 0o644), int(stat.st_mtime)
+    if source.is_dir():
+        entry.type = tarfile.DIRTYPE
+        archive.addfile(entry)
+        return
+    entry.size = stat.st_size
+    with source.open("rb") as file:
+        archive.addfile(entry, file)

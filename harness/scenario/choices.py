@@ -1,0 +1,123 @@
+"""Reads the parts of a scenario whose keys are axes: `matrix`, `expect` and `differs_from`."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from harness.model import Axes, Choice, Expectation, Matrix, Verdict
+from harness.scenario import axes
+from harness.scenario.document import Document, Location, fold
+from harness.scenario.schema import listed
+from harness.text import likely_fix
+from harness.versions import is_range
+
+
+class ChoiceReader:
+    def __init__(self, document: Document) -> None:
+        self.document = document
+        self.names: dict[str, str] = {}  # the matrix's axes, by identity
+
+    def matrix(self, data: Mapping[str, Any]) -> Matrix:
+        special, rest = self._split(("matrix",), data, ("exclude", "include"))
+        product = self._choice(("matrix",), rest, defines=True)
+        parameters = [axis for axis in product.values if axis.startswith("params.")]
+        include = []
+        for location, entry in self._entries(special, "include"):
+            include.append(self._choice(location, entry, defines=True))
+            for axis in parameters:
+                if axis not in include[-1].values:
+                    self.document.complain(
+                        location, f"this `include` entry lacks `{axis}`; give it a value"
+                    )
+        exclude = [self._choice(*each) for each in self._entries(special, "exclude")]
+        return Matrix(product, tuple(exclude), tuple(include))
+
+    def expectation(self, location: Location, data: Mapping[str, Any]) -> Expectation:
+        special, rest = self._split(location, data, ("verdict",))
+        known = [*map(str, Verdict), "any"]
+        words = [str(word).strip().lower() for word in listed(special.get("verdict") or [])]
+        if not words:
+            self.document.complain(location, "this rule has no verdict; add `verdict: passed`")
+        for word in set(words) - set(known):
+            problem = f"unknown verdict `{word}`; {likely_fix(word, known)}"
+            self.document.complain((*location, "verdict"), problem)
+        verdicts = None if "any" in words else tuple(Verdict(w) for w in words if w in known)
+        return Expectation(self._choice(location, rest, also=axes.DERIVED), verdicts)
+
+    def reference(self, location: Location, data: Mapping[str, Any]) -> Axes:
+        values = self._choice(location, data, also=axes.DERIVED).values
+        for axis, given in values.items():
+            if len(given) > 1 or (
+                axes.is_versioned(axis) and any(is_range(v or "") for v in given)
+            ):
+                self.document.complain(
+                    location, f"a reference is one cell; give `{axis}` one value"
+                )
+        return {axis: given[0] for axis, given in values.items() if given}
+
+    def _split(
+        self, location: Location, data: Mapping[str, Any], keys: tuple[str, ...]
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
+        special: dict[str, Any] = {}
+        for key, value in data.items():
+            if fold(key) in special:
+                self.document.complain((*location, key), f"repeated key `{key}`; keep one")
+            if fold(key) in keys:
+                special[fold(key)] = value
+        return special, {key: value for key, value in data.items() if fold(key) not in keys}
+
+    def _entries(self, special: Mapping[str, Any], key: str) -> Iterator[tuple[Location, Any]]:
+        for number, entry in enumerate(listed(special.get(key) or [])):
+            location = ("matrix", key, number)
+            if isinstance(entry, dict) and entry:
+                yield location, entry
+            else:
+                problem = f"each `{key}` entry is a map of axes; write one like {{torch: 1.4.0}}"
+                self.document.complain(location, problem)
+
+    def _choice(
+        self,
+        location: Location,
+        data: Mapping[str, Any],
+        *,
+        defines: bool = False,
+        also: Iterable[str] = (),
+    ) -> Choice:
+        values: dict[str, tuple[str | None, ...]] = {}
+        for where, written, given in _flattened(location, data):
+            try:
+                axis = self._axis(written, defines, also)
+                if axis in values:
+                    raise ValueError(f"repeated key `{written}`; keep one")
+                if given == []:
+                    raise ValueError(f"`{axis}` has no values; give one, or remove the axis")
+                values[axis] = tuple(dict.fromkeys(self._values(where, axis, given)))
+            except ValueError as error:
+                self.document.complain(where, str(error))
+        return Choice(values, self.document.place(location))
+
+    def _axis(self, written: str, defines: bool, also: Iterable[str]) -> str:
+        axis = axes.axis_name(written)
+        if defines:
+            return self.names.setdefault(axes.identity(axis), axis)
+        if axis in also or (axis == "cuda" and "torch" in self.names):
+            return axis
+        if axes.identity(axis) not in self.names:
+            fix = likely_fix(axis, self.names.values()) if self.names else "add it there"
+            raise ValueError(f"the matrix has no axis `{axis}`; {fix}")
+        return self.names[axes.identity(axis)]
+
+    def _values(self, location: Location, axis: str, given: object) -> Iterator[str | None]:
+        for number, value in enumerate(listed(given)):
+            try:
+                yield axes.axis_value(axis, value)
+            except ValueError as error:
+                self.document.complain((*location, number), str(error))
+
+
+def _flattened(location: Location, data: Mapping[str, Any]) -> Iterator[tuple[Location, str, Any]]:
+    for key, value in data.items():
+        if fold(key) in axes.GROUPS and isinstance(value, dict):
+            for member, given in value.items():
+                yield (*location, key, member), f"{key}.{member}", given
+        else:
+            yield (*location, key), key, value

@@ -1,0 +1,214 @@
+"""A YAML file as plain data: every scalar is text, and every value knows its line."""
+
+import codecs
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from harness.errors import BadInput
+from harness.text import one_line
+
+MAX_BYTES = 1 << 20
+_MAX_EXPANDED = 4 << 20  # characters, with aliases written out and 16 counted for each value
+_MAX_DEPTH = 32
+_MAX_PROBLEMS = 20
+_NULLS = ("", "~", "null", "Null", "NULL")
+_STANDARD_TAG = "tag:yaml.org,2002:"
+_TAGS = {None, "!", *(_STANDARD_TAG + t for t in ("str", "int", "float", "bool", "map", "seq"))}
+_BOMS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+Location = tuple[str | int, ...]
+
+
+class Bare(str):
+    """A scalar written without quotes."""
+
+
+@dataclass
+class Node:
+    line: int
+    value: "str | list[Node] | dict[str, Node] | None"
+    weight: int = 16
+
+    def plain(self) -> Any:
+        if isinstance(self.value, dict):
+            return {key: node.plain() for key, node in self.value.items()}
+        if isinstance(self.value, list):
+            return [node.plain() for node in self.value]
+        return self.value
+
+
+def fold(key: str) -> str:
+    """How a key of the format is read: `Shm-Size` is `shm_size`."""
+    return key.strip().lower().replace("-", "_").replace(" ", "_")
+
+
+@dataclass
+class Document:
+    """Collects a file's problems, so that they are all reported together."""
+
+    path: Path
+    root: Node
+    problems: list[tuple[int, str]] = field(default_factory=list)
+
+    def line(self, location: Location) -> int:
+        """The line of a value, or of the nearest thing that holds it."""
+        node = self.root
+        for step in location:
+            if isinstance(node.value, list) and isinstance(step, int):
+                node = node.value[step]
+            elif isinstance(node.value, dict) and isinstance(step, str):
+                folded = (child for key, child in node.value.items() if fold(key) == fold(step))
+                node = node.value.get(step) or next(folded, node)
+        return node.line
+
+    def place(self, location: Location) -> str:
+        return f"{self.path}:{self.line(location)}"
+
+    def complain(self, location: Location, problem: str) -> None:
+        self.problems.append((self.line(location), problem))
+
+    def raise_problems(self) -> None:
+        problems = sorted(set(self.problems))
+        lines = [f"{self.path}:{n}: {one_line(text, 600)}" for n, text in problems[:_MAX_PROBLEMS]]
+        if len(problems) > _MAX_PROBLEMS:
+            lines.append(f"... and {len(problems) - _MAX_PROBLEMS:,} more")
+        if lines:
+            raise BadInput("\n".join(lines))
+
+
+def read(path: Path) -> Document:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise BadInput(
+            f"{path}: {error.strerror}; name a scenario file, or write one with `harness init`"
+        ) from error
+    if len(data) > MAX_BYTES:
+        raise BadInput(
+            f"{path}:1: the file is over 1 MiB; move code or data to `script` or `files`"
+        )
+    text = _decode(path, data)
+    try:
+        return Document(path, _Builder(path, text).document())
+    except yaml.YAMLError as error:
+        raise BadInput(_explain(path, text, error)) from error
+
+
+def _decode(path: Path, data: bytes) -> str:
+    encoding = next((name for bom, name in _BOMS if data.startswith(bom)), "utf-8-sig")
+    if encoding == "utf-8-sig" and b"\0" in data[:2]:
+        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
+    try:
+        return data.decode(encoding).lstrip("\ufeff").rstrip("\x1a")
+    except UnicodeDecodeError as error:
+        line = data[: error.start].count(b"\n") + 1
+        raise BadInput(f"{path}:{line}: this is not UTF-8 text; save the file as UTF-8") from error
+
+
+def _explain(path: Path, text: str, error: yaml.YAMLError) -> str:
+    if isinstance(error, yaml.reader.ReaderError):
+        line = text.partition(chr(error.character))[0].count("\n") + 1
+        return f"{path}:{line}: control character U+{error.character:04X}; delete it"
+    mark, opened = getattr(error, "problem_mark", None), getattr(error, "context_mark", None)
+    lines = text.split("\n")
+    line = min(mark.line + 1, len(text.rstrip().split("\n"))) if mark else 1
+    source = lines[line - 1]
+    if "\t" in source or "\xa0" in source:
+        fix = "indent with plain spaces"
+    elif any(sign in source for sign in "<>*!"):
+        fix = 'put the value in quotes, as in ">=1.4,<1.8"'
+    else:
+        fix = "check the indentation and brackets, and quote text that holds `: `"
+    since = (
+        f", in what begins on line {opened.line + 1}" if opened and opened.line + 1 < line else ""
+    )
+    return f"{path}:{line}: not valid YAML ({getattr(error, 'problem', error)}{since}); {fix}"
+
+
+class _Builder:
+    """Builds from the parser's events, so that size and depth are checked as they grow."""
+
+    def __init__(self, path: Path, text: str) -> None:
+        self.path = path
+        self.anchors: dict[str, Node] = {}
+        loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+        self.events: Iterator[Any] = yaml.parse(text, Loader=loader)
+
+    def refuse(self, line: int, problem: str) -> BadInput:
+        return BadInput(f"{self.path}:{line}: {one_line(problem)}")
+
+    def document(self) -> Node:
+        roots = (self.node(e, 0) for e in self.events if isinstance(e, yaml.NodeEvent))
+        filled = (root for root in roots if root.value is not None)
+        first, second = next(filled, Node(1, None)), next(filled, None)
+        if second:
+            raise self.refuse(second.line, "a second YAML document; keep one scenario to a file")
+        return first
+
+    def node(self, event: Any, depth: int) -> Node:
+        line = event.start_mark.line + 1
+        if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in self.anchors:
+                raise self.refuse(
+                    line, f"no anchor `&{event.anchor}` ends before this; quote the *"
+                )
+            return self.anchors[event.anchor]
+        if depth > _MAX_DEPTH:
+            raise self.refuse(line, "nested too deeply; a scenario needs only a few levels")
+        if event.tag not in _TAGS:
+            raise self.refuse(
+                line, f"the tag `{event.tag}` is not allowed; put the value in quotes"
+            )
+        if isinstance(event, yaml.ScalarEvent):
+            bare = not event.style and event.tag is None
+            text = (None if event.value in _NULLS else Bare(event.value)) if bare else event.value
+            node = Node(line, text, 16 + len(event.value))
+        else:
+            node = self.collection(line, isinstance(event, yaml.MappingStartEvent), depth)
+        if event.anchor:
+            self.anchors[event.anchor] = node
+        return node
+
+    def collection(self, line: int, is_mapping: bool, depth: int) -> Node:
+        children: list[Node] = []
+        weight = 0
+        while not isinstance(event := next(self.events), yaml.CollectionEndEvent):
+            children.append(self.node(event, depth + 1))
+            weight += children[-1].weight
+            if weight > _MAX_EXPANDED:
+                raise self.refuse(
+                    event.start_mark.line + 1,
+                    "too many values once aliases are written out; use fewer values or aliases",
+                )
+        # Weighing the levels too keeps a chain of aliases from nesting without end.
+        return Node(line, self.mapping(children) if is_mapping else children, 16 + weight * 9 // 8)
+
+    def mapping(self, children: list[Node]) -> dict[str, Node]:
+        own: dict[str, Node] = {}
+        merged: dict[str, Node] = {}
+        for key, value in zip(children[::2], children[1::2], strict=True):
+            if not isinstance(key.value, str):
+                raise self.refuse(key.line, "a key must be a name; put this text in quotes")
+            if key.value == "<<":
+                for source in value.value if isinstance(value.value, list) else [value]:
+                    if not isinstance(source.value, dict):
+                        raise self.refuse(key.line, "`<<` merges maps only; give it a map's alias")
+                    merged = source.value | merged
+            elif key.value in own:
+                raise self.refuse(
+                    key.line,
+                    f"repeated key `{key.value}`, first on line {own[key.value].line}; keep one",
+                )
+            else:
+                own[str(key.value)] = Node(key.line, value.value, value.weight)
+        return merged | own

@@ -1,0 +1,112 @@
+"""Expands a matrix into cells. It does no I/O: the caller says which releases exist."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from harness import versions
+from harness.errors import BadInput
+from harness.model import Axes, Cell, Choice, Matrix
+from harness.scenario import axes
+from harness.text import likely_fix
+
+MAX_CELLS = 100_000
+
+Releases = Callable[[str], Iterable[str]]
+
+
+def check_size(matrix: Matrix) -> None:
+    count = sum(math.prod(map(len, choice.values.values())) for choice in _sources(matrix))
+    if count > MAX_CELLS:
+        raise BadInput(
+            f"{matrix.axes.place}: the matrix has over {MAX_CELLS:,} cells; drop some values, or "
+            "split the scenario"
+        )
+
+
+def expand(matrix: Matrix, releases: Releases) -> list[Axes]:
+    matrix = Matrix(
+        _without_ranges(matrix.axes, releases),
+        matrix.exclude,
+        tuple(_without_ranges(entry, releases) for entry in matrix.include),
+    )
+    check_size(matrix)
+    cells: dict[frozenset[tuple[str, str | None]], Axes] = {}
+    for choice in _sources(matrix):
+        exclude = matrix.exclude if choice is matrix.axes else ()
+        for cell in _product(choice):
+            if not any(axes.fits(entry, cell) for entry in exclude):
+                cells.setdefault(frozenset(cell.items()), cell)
+    if not cells:
+        raise BadInput(f"{matrix.exclude[0].place}: `exclude` leaves no cell; narrow its entries")
+    return list(cells.values())
+
+
+def _sources(matrix: Matrix) -> tuple[Choice, ...]:
+    """A matrix of `include` alone has no cell besides its entries."""
+    has_product = matrix.axes.values or not matrix.include
+    return (matrix.axes, *matrix.include) if has_product else matrix.include
+
+
+def _product(choice: Choice) -> Iterator[Axes]:
+    for values in itertools.product(*choice.values.values()):
+        yield dict(zip(choice.values, values, strict=True))
+
+
+def _without_ranges(choice: Choice, releases: Releases) -> Choice:
+    def spread(axis: str, value: str | None) -> Sequence[str | None]:
+        # A driver is the host's, so its range stays one condition on the host.
+        if not (value and axes.is_versioned(axis) and versions.is_range(value)) or axis == "driver":
+            return [value]
+        found = versions.in_range(value, releases(axis))
+        if not found:
+            raise BadInput(
+                f"{choice.place}: no release of {axis} is in the range `{value}`; widen the range, "
+                "or check the name"
+            )
+        return found
+
+    values = {
+        axis: tuple(dict.fromkeys(each for value in given for each in spread(axis, value)))
+        for axis, given in choice.values.items()
+    }
+    return Choice(values, choice.place)
+
+
+def only(cells: Sequence[Cell], conditions: Sequence[str]) -> list[Cell]:
+    """The cells that `--only AXIS=VALUE` leaves. Values of one axis are alternatives."""
+    present = {axes.identity(axis): axis for cell in cells for axis in cell.axes}
+    if any(axes.cuda_in_torch(cell.axes.get("torch")) for cell in cells):
+        present["cuda"] = "cuda"
+    wanted: dict[str, tuple[str | None, ...]] = {}
+    for condition in conditions:
+        try:
+            axis, values = _read_condition(condition, present)
+        except ValueError as error:
+            raise BadInput(f"--only {condition}: {error}") from error
+        wanted[axis] = (*wanted.get(axis, ()), *values)
+    kept = [cell for cell in cells if axes.fits(Choice(wanted), cell.axes)]
+    if not kept:
+        offered = "; ".join(
+            f"{axis} is {', '.join(dict.fromkeys(str(cell.axes.get(axis)) for cell in cells))}"
+            for axis in wanted
+        )
+        raise BadInput(f"--only leaves no cell: in the matrix, {offered}")
+    return kept
+
+
+def _read_condition(condition: str, present: dict[str, str]) -> tuple[str, list[str | None]]:
+    name, equals, text = condition.partition("=")
+    if not equals or name.endswith(("<", ">", "!")):
+        raise ValueError("write AXIS=VALUE, such as torch=1.2.0 or 'torch=>=1.4'")
+    written = axes.axis_name(name)
+    axis = present.get(axes.identity(written))
+    if axis is None:
+        fix = likely_fix(written, present.values()) if present else "it has none"
+        raise ValueError(f"the matrix has no axis `{written}`; {fix}")
+    if axis.startswith("env.") and text == "null":
+        return axis, [None, text]
+    is_list = axes.is_versioned(axis) and not versions.is_range(text)
+    return axis, [
+        axes.axis_value(axis, value) for value in (text.split(",") if is_list else [text])
+    ]

@@ -1,0 +1,198 @@
+"""The user's settings: our own, and the index, proxy and CA that their installers use."""
+
+import configparser
+import os
+import platform
+import ssl
+import sys
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+from harness.errors import BadInput
+from harness.text import likely_fix
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+_MACHINES = {"x86_64": "x86_64", "amd64": "x86_64", "aarch64": "aarch64", "arm64": "aarch64"}
+_PROXY_NAMES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
+_CA_VARIABLES = ("PIP_CERT", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
+_LOCAL_CA_FOLDERS = ("/usr/local/share/ca-certificates", "/etc/pki/ca-trust/source/anchors")
+
+
+@dataclass(frozen=True)
+class Network:
+    index: str | None = None  # None is the installer's default
+    extra_indexes: tuple[str, ...] = ()
+    insecure_hosts: tuple[str, ...] = ()
+    ca_bundle: Path | None = None
+    proxies: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def index_variables(self) -> dict[str, str]:
+        variables = {
+            "UV_DEFAULT_INDEX": self.index or "",
+            "UV_INDEX": " ".join(self.extra_indexes),
+            "UV_INSECURE_HOST": " ".join(self.insecure_hosts),
+        }
+        return {name: value for name, value in variables.items() if value}
+
+
+@dataclass(frozen=True)
+class Settings:
+    home: Path
+    platform: str = "x86_64"
+    base_image: str | None = None
+    build_network: str | None = None
+    pytorch_index: str | None = None
+    conda_forge: str = "conda-forge"
+    network: Network = field(default_factory=Network)
+
+    def installer_environment(self) -> dict[str, str]:
+        """For uv and rattler: the user's index, proxy and CA, and none of their constraints."""
+        kept = {
+            name: value
+            for name, value in os.environ.items()
+            if not name.startswith(("UV_", "PIP_", "PYTHON", "CONDA_", "VIRTUAL_ENV"))
+            or name.startswith(("UV_HTTP_", "UV_CONCURRENT_"))
+        }
+        if self.network.ca_bundle:
+            kept["SSL_CERT_FILE"] = str(self.network.ca_bundle)
+        ours = {
+            "UV_NO_CONFIG": "1",
+            "UV_PYTHON_DOWNLOADS": "never",
+            "UV_CACHE_DIR": str(self.home / "uv"),
+            "NO_COLOR": "1",
+        }
+        return {**kept, **self.network.proxies, **self.network.index_variables, **ours}
+
+
+def default_home() -> Path:
+    return platformdirs.user_cache_path("cuda-harness")
+
+
+def machine_of(name: str) -> str:
+    """`linux/amd64`, `linux-x86_64` and `x86_64` are all `x86_64`."""
+    bare = name.lower().removeprefix("linux").lstrip("/-_").replace("x86-64", "x86_64")
+    if bare not in _MACHINES:
+        raise BadInput(f"unknown platform `{name}`; {likely_fix(name, ['x86_64', 'aarch64'])}")
+    return _MACHINES[bare]
+
+
+def this_machine() -> str:
+    return _MACHINES.get(platform.machine().lower(), platform.machine())
+
+
+def read_network(environ: Mapping[str, str] = os.environ) -> Network:
+    pip, uv = _pip_options(environ), _uv_options(environ)
+
+    def first(*values: str | None) -> str:
+        return next((value for value in values if value), "")
+
+    def variable(*names: str) -> str:
+        return first(*map(environ.get, names))
+
+    index = first(
+        variable("UV_DEFAULT_INDEX", "UV_INDEX_URL", "PIP_INDEX_URL"),
+        uv.get("index-url"),
+        pip.get("index-url"),
+    )
+    extra = first(
+        variable("UV_INDEX", "UV_EXTRA_INDEX_URL", "PIP_EXTRA_INDEX_URL"),
+        uv.get("extra-index-url"),
+        pip.get("extra-index-url"),
+    )
+    proxies = {name: variable(name, name.upper()) for name in _PROXY_NAMES}
+    for name in ("http_proxy", "https_proxy"):
+        proxies[name] = first(proxies[name], variable("PIP_PROXY"), pip.get("proxy"))
+    insecure = first(variable("UV_INSECURE_HOST", "PIP_TRUSTED_HOST"), pip.get("trusted-host"))
+    return Network(
+        index=index or None,
+        # An extra index in a local folder is find-links by another name, and no build can reach it.
+        extra_indexes=tuple(
+            url[url.index("http") :] for url in extra.split() if _is_web_index(url)
+        ),
+        insecure_hosts=tuple(insecure.split()),
+        ca_bundle=_ca_bundle(first(variable(*_CA_VARIABLES), pip.get("cert"))),
+        proxies={
+            spelling: value
+            for name, value in proxies.items()
+            if value
+            for spelling in (name, name.upper())
+        },
+    )
+
+
+def _is_web_index(entry: str) -> bool:
+    """uv also takes `name=address`."""
+    return any(part.startswith(("http://", "https://")) for part in entry.split("=", 1))
+
+
+def _ca_bundle(configured: str) -> Path | None:
+    if configured:
+        path = Path(configured).expanduser()
+        if not path.is_file():
+            raise BadInput(f"the CA bundle {path}, named in your pip or SSL settings, is missing")
+        return path
+    system = ssl.get_default_verify_paths().cafile
+    has_own_roots = any(any(Path(folder).glob("*")) for folder in _LOCAL_CA_FOLDERS)
+    return Path(system) if system and has_own_roots else None
+
+
+def _config_folders(environ: Mapping[str, str]) -> Iterator[Path]:
+    """From the least to the most specific."""
+    yield from map(Path, environ.get("XDG_CONFIG_DIRS", "/etc/xdg").split(os.pathsep))
+    yield Path(
+        environ.get("XDG_CONFIG_HOME") or environ.get("APPDATA") or _home(environ) / ".config"
+    )
+
+
+def _home(environ: Mapping[str, str]) -> Path:
+    return Path(environ.get("HOME") or os.path.expanduser("~"))
+
+
+def _pip_options(environ: Mapping[str, str]) -> dict[str, str]:
+    named = environ.get("PIP_CONFIG_FILE")
+    if named == os.devnull:
+        return {}
+    name = "pip.ini" if os.name == "nt" else "pip.conf"
+    *system, user = (folder / "pip" / name for folder in _config_folders(environ))
+    paths = [*system, Path("/etc", name), _home(environ) / ".pip" / name, user]
+    paths += [Path(sys.prefix, name), *([Path(named)] if named else [])]
+    parser = configparser.RawConfigParser(strict=False)
+    try:
+        parser.read(paths, encoding="utf-8-sig")
+    except (configparser.Error, UnicodeError) as error:
+        raise BadInput(f"pip's configuration can't be read: {error}") from error
+    return {
+        key.replace("_", "-"): value
+        for section in ("global", "install")
+        if parser.has_section(section)
+        for key, value in parser.items(section)
+    }
+
+
+def _uv_options(environ: Mapping[str, str]) -> dict[str, str]:
+    paths = [folder / "uv" / "uv.toml" for folder in (Path("/etc"), *_config_folders(environ))]
+    if "UV_CONFIG_FILE" in environ:
+        paths = [Path(environ["UV_CONFIG_FILE"])]
+    table: dict[str, Any] = {}
+    for path in filter(os.path.isfile, paths):
+        try:
+            read = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        except (OSError, ValueError) as error:
+            raise BadInput(f"{path} can't be read: {error}") from error
+        table |= read | read.get("pip", {})
+    indexes = [entry for entry in table.get("index", []) if not entry.get("explicit")]
+    defaults = [entry["url"] for entry in indexes if entry.get("default")]
+    extras = [entry["url"] for entry in indexes if not entry.get("default")]
+    return {
+        "index-url": defaults[0] if defaults else table.get("index-url", ""),
+        "extra-index-url": " ".join([*extras, *table.get("extra-index-url", [])]),
+    }

@@ -1,0 +1,1 @@
+"""Resolves a cell to a locked stack, or says why none exists."""

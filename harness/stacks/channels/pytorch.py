@@ -1,0 +1,42 @@
+"""PyTorch's own wheel index, which has a folder for each CUDA version.
+
+Only torch comes from it; its dependencies come from the user's package index.
+"""
+
+from harness import versions
+from harness.catalog.torch import Build
+from harness.context import Context
+from harness.errors import HarnessError
+from harness.stacks import uv
+from harness.stacks.index import Index
+
+
+def locate(context: Context, index: Index, build: Build, python: str) -> str:
+    variant = versions.variant_of_cuda(build.cuda) if build.cuda else "cpu"
+    settings = context.settings
+    env = settings.installer_environment()
+    env.pop("UV_INDEX", None)
+    options = ["--no-deps", "--only-binary=:all:"]
+    if settings.pytorch_index:
+        env["UV_DEFAULT_INDEX"] = f"{settings.pytorch_index.rstrip('/')}/{variant}"
+    else:
+        options.append(f"--torch-backend={variant}")
+    try:
+        # === so that 1.2.0 is not met by 1.2.0+cu92.
+        [entry] = uv.resolve(
+            context, [f"torch==={build.version}"], python, options=options, env=env
+        )
+    except uv.NoSolution as error:
+        raise uv.NoSolution(
+            f"PyTorch's index has no torch {build.torch}+{variant} for Python {python}"
+        ) from error
+    except HarnessError as error:
+        cause = f"uv doesn't know its {variant} folder" if "invalid value" in error.log else error
+        raise HarnessError(
+            f"PyTorch's index could not be used ({cause}); HARNESS_PYTORCH_INDEX names its address "
+            "or a mirror",
+            error.log,
+        ) from error
+    wheel = uv.files_of(entry)[0]
+    sha256 = wheel.get("hashes", {}).get("sha256")
+    return f"torch @ {wheel['url']}" + (f"#sha256={sha256}" if sha256 else "")

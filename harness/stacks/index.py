@@ -1,0 +1,188 @@
+"""What the user's package index offers: releases, their dates, and the Pythons that they fit."""
+
+import re
+import time
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+import pypi_simple
+import requests
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
+from requests.adapters import HTTPAdapter
+from urllib3.util import Retry
+
+from harness import versions
+from harness.context import Context, Once
+from harness.errors import HarnessError
+from harness.files import digest, read_cached, write_cached
+from harness.text import without_credentials
+
+GLIBC_MINOR = 35  # the newest that a wheel may need: Ubuntu 22.04's, and below Debian 12's
+_FRESH_SECONDS = 3600
+_TIMEOUT = (10, 60)
+
+
+@dataclass(frozen=True)
+class File:
+    version: str
+    tags: tuple[tuple[str, str], ...]  # interpreter and ABI; none for a source archive
+    requires_python: str | None
+    uploaded: datetime | None
+    yanked: bool
+
+    def runs_on(self, python: str) -> bool:
+        """`python` is a series, such as 3.7."""
+        minor = versions.parse(python).minor
+        if self.tags and not any(_tag_fits(*tag, minor) for tag in self.tags):
+            return False
+        try:
+            allowed = SpecifierSet(self.requires_python or "")
+        except InvalidSpecifier:
+            return True
+        return allowed.contains(f"3.{minor}.0") or allowed.contains(f"3.{minor}.99")
+
+
+def _tag_fits(interpreter: str, abi: str, minor: int) -> bool:
+    match = re.fullmatch(r"(cp|py)3(\d*)", interpreter)
+    if not match or abi.endswith("t"):
+        return False
+    built_for = int(match[2] or 0)
+    return built_for <= minor if match[1] == "py" or abi == "abi3" else built_for == minor
+
+
+@dataclass(frozen=True)
+class Project:
+    """The files of one package that can be installed on our platform."""
+
+    name: str
+    files: tuple[File, ...]
+    fetched: float = 0.0
+
+    def releases(self, *, yanked: bool = False) -> list[str]:
+        found = {file.version for file in self.files if yanked or not file.yanked}
+        return sorted(found, key=versions.parse)
+
+    def select(self, wanted: str) -> str | None:
+        """Only an exact request gets a yanked release."""
+        return versions.select(wanted, self.releases(yanked=not versions.is_series(wanted)))
+
+    def files_for(self, version: str, python: str) -> list[File]:
+        """Its wheels where the release has any: a compiled package has none for other Pythons."""
+        files = [file for file in self.files if file.version == version]
+        wheels = [file for file in files if file.tags]
+        return [file for file in wheels or files if file.runs_on(python)]
+
+    def date(self, version: str, python: str) -> datetime | None:
+        """When this Python could first install it."""
+        dates = [file.uploaded for file in self.files_for(version, python) if file.uploaded]
+        return min(dates, default=None)
+
+
+class Index:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._projects: Once[str, Project] = Once()
+
+    def project(self, name: str) -> Project:
+        """A project with no files, where no index has the name."""
+        name = canonicalize_name(name)
+        return self._projects.get(name, lambda: self._cached(name))
+
+    def _cached(self, name: str) -> Project:
+        settings = self._context.settings
+        network = settings.network
+        # Extra indexes come first, and the first that has the name wins, as in uv.
+        addresses = [*network.extra_indexes, network.index or pypi_simple.PYPI_SIMPLE_ENDPOINT]
+        path = settings.home / "index" / f"{digest(name, addresses, settings.platform)}.json"
+        kept = read_cached(path, Project)
+        if kept and time.time() - kept.fetched < _FRESH_SECONDS:
+            return kept
+        try:
+            page = next(filter(None, (self._page(address, name) for address in addresses)), None)
+        except HarnessError as error:
+            if kept is None:
+                raise
+            self._context.progress.say(f"{error}; using its earlier answer")
+            return kept
+        usable = (_usable(file, settings.platform) for file in (page.packages if page else ()))
+        project = Project(name, tuple(filter(None, usable)), time.time())
+        if project.files:
+            write_cached(path, project)
+        return project
+
+    def _page(self, address: str, name: str) -> pypi_simple.ProjectPage | None:
+        self._context.processes.check()
+        parts = urlsplit(address)
+        if parts.scheme not in ("http", "https"):
+            page = Path(url2pathname(parts.path), name, "index.html")
+            exists = page.is_file()
+            return pypi_simple.ProjectPage.from_html(name, page.read_bytes()) if exists else None
+        try:
+            with pypi_simple.PyPISimple(address, session=self._client(parts.netloc)) as client:
+                return client.get_project_page(name, timeout=_TIMEOUT)
+        except pypi_simple.NoSuchProjectError:
+            return None
+        except (OSError, ValueError, pypi_simple.UnsupportedRepoVersionError) as error:
+            status = getattr(getattr(error, "response", None), "status_code", None)
+            cause = f"HTTP {status}" if status else type(error).__name__
+            raise HarnessError(
+                f"the package index at {parts.hostname} did not answer for {name} ({cause})",
+                without_credentials(str(error)),
+            ) from error
+
+    def _client(self, netloc: str) -> requests.Session:
+        network = self._context.settings.network
+        host = netloc.rpartition("@")[2]
+        insecure = {host, host.partition(":")[0]} & set(network.insecure_hosts)
+        return _Client(
+            verify=False if insecure else str(network.ca_bundle or "") or True,
+            proxies={
+                scheme: network.proxies[f"{scheme}_proxy"]
+                for scheme in ("http", "https")
+                if f"{scheme}_proxy" in network.proxies
+            },
+        )
+
+
+class _Client(requests.Session):
+    """Our CA and proxy, which plain `requests` lets the environment override."""
+
+    def __init__(self, verify: bool | str, proxies: dict[str, str]) -> None:
+        super().__init__()
+        self.verify, self._proxies = verify, proxies
+        statuses = (429, 500, 502, 503, 504)
+        retry = Retry(2, backoff_factor=0.3, status_forcelist=statuses, raise_on_status=False)
+        for scheme in ("http://", "https://"):
+            self.mount(scheme, HTTPAdapter(max_retries=retry))
+
+    def merge_environment_settings(self, url: Any, proxies: Any, stream: Any, *_: Any) -> Any:
+        ours = {} if requests.utils.should_bypass_proxies(url, None) else dict(self._proxies)
+        return super().merge_environment_settings(url, ours, stream, self.verify, None)
+
+
+def _usable(file: pypi_simple.DistributionPackage, machine: str) -> File | None:
+    if not file.version or not versions.is_version(file.version):
+        return None
+    tags: set[tuple[str, str]] = set()
+    if file.package_type == "wheel":
+        try:
+            all_tags = parse_wheel_filename(file.filename)[3]
+        except InvalidWheelFilename:
+            return None
+        tags = {(t.interpreter, t.abi) for t in all_tags if _platform_fits(t.platform, machine)}
+    if not tags and file.package_type != "sdist":
+        return None
+    version = str(versions.parse(file.version))
+    return File(
+        version, tuple(sorted(tags)), file.requires_python, file.upload_time, file.is_yanked
+    )
+
+
+def _platform_fits(tag: str, machine: str) -> bool:
+    match = re.fullmatch(rf"(?:linux|manylinux\d+|manylinux_2_(\d+))_{machine}", tag)
+    return tag == "any" or (match is not None and int(match[1] or 0) <= GLIBC_MINOR)

@@ -1,0 +1,115 @@
+"""Calls uv to resolve requirements, and writes what it locked."""
+
+import re
+import sys
+import tempfile
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import uv
+
+from harness.context import Context
+from harness.errors import HarnessError
+from harness.model import Package
+from harness.stacks.index import GLIBC_MINOR
+from harness.text import one_line
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+
+class NoSolution(Exception):
+    """The requirements can't be met together."""
+
+
+def executable() -> str:
+    return uv.find_uv_bin()
+
+
+def compiles_for(python: str) -> bool:
+    """uv's `--compile-bytecode` fails on Python 3.6."""
+    return not python.startswith("3.6.")
+
+
+def resolve(
+    context: Context,
+    requirements: Iterable[str],
+    python: str,
+    *,
+    options: Sequence[str] = (),
+    overrides: Iterable[str] = (),
+    prefer: Iterable[Package] = (),
+    env: dict[str, str] | None = None,
+) -> list[dict[str, Any]]:
+    """The `packages` of the pylock.toml that uv writes."""
+    settings = context.settings
+    with tempfile.TemporaryDirectory(prefix="harness-lock-") as name:
+        wanted, forced, lock = (Path(name, n) for n in ("in.txt", "overrides.txt", "pylock.toml"))
+        wanted.write_text("\n".join(requirements), encoding="utf-8")
+        forced.write_text("\n".join(overrides), encoding="utf-8")
+        # uv keeps the versions in an existing output file where it can.
+        lock.write_text(_preferences(prefer), encoding="utf-8")
+        finished = context.processes.run(
+            [
+                *(executable(), "pip", "compile", wanted, "--output-file", lock),
+                *("--overrides", forced, "--python", sys.executable, "--python-version", python),
+                *("--python-platform", f"{settings.platform}-manylinux_2_{GLIBC_MINOR}"),
+                *("--directory", name, "--quiet", *options),
+            ],
+            env=env or settings.installer_environment(),
+        )
+        if finished.code == 0:
+            locked: list[dict[str, Any]] = tomllib.loads(lock.read_text("utf-8")).get(
+                "packages", []
+            )
+            return locked
+    # An index that refuses us also ends in "no solution", which then proves nothing.
+    refused = re.search(r"401 Unauthorized|403 Forbidden|network was disabled", finished.stderr)
+    if "No solution found" in finished.stderr and not refused:
+        raise NoSolution(explain(finished.log.partition("cause:")[2].partition("\nhint:")[0]))
+    raise HarnessError(f"locking failed: {explain(finished.log)}", finished.log)
+
+
+def explain(log: str) -> str:
+    """uv's error on one line."""
+    start = log.rfind("error:")
+    return one_line(re.sub(r"\s+cause:", ":", log[max(start, 0) :]).removeprefix("error:"), 500)
+
+
+def _preferences(packages: Iterable[Package]) -> str:
+    entries = [f'[[packages]]\nname = "{p.name}"\nversion = "{p.version}"' for p in packages]
+    return "\n".join(['lock-version = "1.0"', 'created-by = "uv"', *(entries or ["packages = []"])])
+
+
+def files_of(entry: dict[str, Any]) -> list[dict[str, Any]]:
+    files: list[dict[str, Any]] = entry.get("wheels") or [entry.get("sdist") or entry["archive"]]
+    return files
+
+
+def package_of(entry: dict[str, Any]) -> Package:
+    files = files_of(entry)
+    hashes = tuple(sorted(filter(None, (file.get("hashes", {}).get("sha256") for file in files))))
+    if not hashes:
+        raise HarnessError(
+            f"the index gives no SHA-256 for {entry['name']} {entry['version']} to lock it by"
+        )
+    url = entry["archive"]["url"].partition("#")[0] if "archive" in entry else None
+    return Package(entry["name"], entry["version"], hashes, files[0].get("size", 0), url)
+
+
+def requirements_text(packages: Iterable[Package]) -> str:
+    """A requirements file that pip and uv install with `--require-hashes --no-deps`."""
+    return "".join(
+        " \\\n    ".join([pin(package), *(f"--hash=sha256:{each}" for each in package.sha256)])
+        + "\n"
+        for package in packages
+    )
+
+
+def pin(package: Package) -> str:
+    return (
+        f"{package.name} @ {package.url}" if package.url else f"{package.name}=={package.version}"
+    )

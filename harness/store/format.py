@@ -1,0 +1,68 @@
+"""results.json, which is also what `--format json` prints."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from harness.errors import BadInput
+from harness.files import from_plain, to_plain
+from harness.model import CellResult, Results
+from harness.verdicts.summary import summarise_all
+
+SCHEMA = 1
+FILE_NAME = "results.json"
+
+
+def to_json(results: Results, earlier: Sequence[CellResult] = (), indent: int | None = 2) -> str:
+    """`earlier` holds cells of the run that was resumed, which this one has not replaced."""
+    document: dict[str, Any] = {
+        "schema": SCHEMA,
+        "kind": results.kind,
+        "summary": summarise_all(results),
+    }
+    document |= to_plain(results)
+    if earlier:
+        document["earlier"] = [to_plain(cell) for cell in earlier]
+    return json.dumps(document, indent=indent) + "\n"
+
+
+def read(path: Path) -> tuple[Results, tuple[CellResult, ...]]:
+    """The results in a file, and its `earlier` cells."""
+    try:
+        document: Any = json.loads(path.read_bytes())
+    except OSError as error:
+        raise BadInput(f"{path}: {error.strerror}; name a {FILE_NAME} or its folder") from error
+    except (ValueError, RecursionError) as error:
+        raise BadInput(f"{path}: not JSON ({error}); name a {FILE_NAME} or its folder") from error
+    if not isinstance(document, dict) or not {"schema", "cells"} <= document.keys():
+        raise BadInput(f"{path}: not results of the harness; name a {FILE_NAME} or its folder")
+    if document["schema"] != SCHEMA:
+        raise BadInput(
+            f"{path}: this version reads schema {SCHEMA}, not {document['schema']}; "
+            "upgrade the harness"
+        )
+    try:
+        # A null says no more than a missing key, except of a verdict.
+        cells = [_without_nulls(cell) for cell in document["cells"]]
+        results = from_plain(Results, document | {"cells": cells})
+        return results, from_plain(tuple[CellResult, ...], document.get("earlier", ()))
+    except ValidationError as error:
+        problem = error.errors()[0]
+        where = ".".join(map(str, problem["loc"]))
+        raise BadInput(f"{path}: damaged results: {where}: {problem['msg']}") from error
+    except (TypeError, AttributeError) as error:
+        raise BadInput(f"{path}: damaged results: `cells` is not a list of cells") from error
+
+
+def _without_nulls(cell: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in cell.items() if value is not None or key == "verdict"}
+
+
+def with_logs_under(results: Results, folder: Path) -> Results:
+    """Logs are stored relative to results.json."""
+    cells = (replace(c, log=c.log and str(folder / c.log)) for c in results.cells)
+    return replace(results, cells=tuple(cells))

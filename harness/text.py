@@ -1,0 +1,59 @@
+"""Small helpers for the words that people read."""
+
+import difflib
+import re
+from collections.abc import Iterable, Mapping
+
+_ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]")
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_CREDENTIALS = re.compile(r"(?<=://)[^/\s]+@")
+
+
+def without_colour(text: str) -> str:
+    return _ESCAPE_SEQUENCE.sub("", text)
+
+
+def printable(text: str) -> str:
+    """Text that can't drive a terminal."""
+    return _CONTROL.sub("?", without_colour(text))
+
+
+def one_line(text: str, limit: int = 300) -> str:
+    line = printable(" ".join(text.split()))
+    return line if len(line) <= limit else line[: limit - 3] + "..."
+
+
+def last_lines(text: str, count: int = 1) -> str:
+    return "\n".join([line for line in text.splitlines() if line.strip()][-count:])
+
+
+def without_credentials(text: str) -> str:
+    return _CREDENTIALS.sub("", text)
+
+
+def size(byte_count: int) -> str:
+    if byte_count >= 1 << 30:
+        return f"{byte_count / (1 << 30):.1f} GiB"
+    if byte_count >= 1 << 20:
+        return f"{byte_count / (1 << 20):.0f} MiB"
+    return f"{byte_count / (1 << 10):.0f} KiB"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
+def likely_fix(word: str, known: Iterable[str]) -> str:
+    choices = list(known)
+    close = difflib.get_close_matches(word.lower(), choices, n=1)
+    return f"did you mean `{close[0]}`?" if close else f"use one of: {', '.join(choices)}"
+
+
+def value_text(value: str | None) -> str:
+    return "(unset)" if value is None else one_line(value) or '""'
+
+
+def axes_text(axes: Mapping[str, str | None]) -> str:
+    return (
+        ", ".join(f"{axis}={value_text(value)}" for axis, value in axes.items()) or "the one cell"
+    )

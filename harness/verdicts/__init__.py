@@ -1,0 +1,1 @@
+"""From attempts to verdicts, and from verdicts to a rule and an exit code. No I/O."""

@@ -1,0 +1,103 @@
+"""What went wrong in an attempt, and whether that is the failure sought."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+from harness.model import Attempt, Raised, Signature
+from harness.text import last_lines, one_line, without_colour
+
+_LAST_OUTPUT_LINES = 50
+# After each of these comes quoted source: a traceback's frame, a warning, TorchScript's frame.
+_BEFORE_SOURCE = re.compile(r'[\s|]*(\[rank\d+\]:)?\s*File ".*", line \d+|\S.*:\d+: \w*Warning: ')
+_LINE_PREFIX = re.compile(r"^(\[rank\d+\]:|\s*\|)")
+_PYTEST_FAILURE = re.compile(r"_{3,} .+ _{3,}$")
+_PYTEST_OTHER_SECTION = re.compile(r"(-{3,} .+ -{3,}|={3,} .+ ={3,})$")
+
+
+def failed(attempt: Attempt) -> bool:
+    """A thread's uncaught exception and a GPU's pending error both leave the exit code at 0."""
+    in_thread = any(raised.in_thread for raised in attempt.raised)
+    return attempt.exit_code != 0 or in_thread or attempt.gpu_error is not None
+
+
+def without_source(text: str) -> str:
+    return "\n".join(_lines_without_source(without_colour(text)))
+
+
+def _lines_without_source(text: str) -> Iterator[str]:
+    frame_indent = None
+    in_pytest_failure = False
+    for line in text.splitlines():
+        bare = _LINE_PREFIX.sub("", line)
+        indent = len(bare) - len(bare.lstrip())
+        if _PYTEST_FAILURE.match(line) or _PYTEST_OTHER_SECTION.match(line):
+            in_pytest_failure = line.startswith("_")
+        if _BEFORE_SOURCE.match(line):
+            frame_indent = indent
+        elif frame_indent is not None and indent > frame_indent:
+            continue
+        else:
+            frame_indent = None
+        if not (in_pytest_failure and line.startswith(("    ", ">"))):
+            yield line
+
+
+def error_texts(attempt: Attempt, *, whole_output: bool) -> list[str]:
+    """Where `text` and `regex` look. `whole_output` is for a command such as pytest."""
+    texts = []
+    for raised in attempt.raised:
+        for kind, message in raised.messages:
+            texts += [without_source(message), f"{kind}: {without_source(message)}"]
+    if attempt.gpu_error:
+        texts.append(attempt.gpu_error)
+    if attempt.exit_code != 0 and not _ending_exception(attempt):
+        output = without_source(attempt.output)
+        texts.append(output if whole_output else last_lines(output, _LAST_OUTPUT_LINES))
+    return texts
+
+
+def _ending_exception(attempt: Attempt) -> Raised | None:
+    ending = [each for each in attempt.raised if each.in_main_process and not each.in_thread]
+    return ending[-1] if ending else None
+
+
+def matches(signature: Signature, attempt: Attempt, *, whole_output: bool) -> bool:
+    """For an attempt that failed."""
+    if signature.output or (signature.hang and not attempt.timed_out):
+        return False
+    if attempt.timed_out and not signature.hang:
+        # The code may have failed before it hung, but being killed by us is no failure of its own.
+        attempt = replace(attempt, exit_code=0)
+        if not (attempt.raised or attempt.gpu_error):
+            return False
+    texts = error_texts(attempt, whole_output=whole_output)
+    text, regex = signature.text, signature.regex
+    return (
+        (not text or any(text in each for each in texts))
+        and (not regex or any(re.search(regex, each, re.MULTILINE) for each in texts))
+        and signature.signal in (None, attempt.signal)
+        and (
+            not signature.exception or any(signature.exception in r.classes for r in attempt.raised)
+        )
+    )
+
+
+def describe(attempt: Attempt) -> str:
+    """The failure on one line."""
+    if attempt.timed_out:
+        return "still running at the timeout"
+    if attempt.out_of_memory:
+        return "killed for running out of host memory"
+    raised = _ending_exception(attempt) or next(iter(attempt.raised), None)
+    if raised and not attempt.signal:
+        kind, message = raised.messages[0]
+        first_line = without_source(message).strip().partition("\n")[0]
+        where = " (in a thread)" if raised.in_thread else ""
+        return one_line(f"{kind}: {first_line}" if first_line else kind) + where
+    if attempt.exit_code == 0:
+        return f"{attempt.gpu_error}, pending on the GPU when the code ended"
+    ending = f"died of {attempt.signal}" if attempt.signal else f"exit code {attempt.exit_code}"
+    pytest_errors = re.findall(r"^E   +(\S.*)", without_colour(attempt.output), re.MULTILINE)
+    said = one_line(next(iter(pytest_errors), None) or last_lines(attempt.output))
+    return f"{ending}: {said}" if said else ending

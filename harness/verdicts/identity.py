@@ -1,0 +1,88 @@
+"""Whether what ran is the stack that was asked for."""
+
+import posixpath
+import re
+from collections.abc import Mapping
+
+from harness import versions
+from harness.model import Attempt, Description, Stack, StackRequest
+
+# What a stack brings with it. The driver's own libraries are the host's.
+_TOOLKIT_LIBRARY = re.compile(
+    r"lib(cudnn|cudart|cublas|cufft|curand|cusolver|cusparse|nvrtc|nvJitLink|nccl)"
+)
+
+
+def _meets(wanted: str, actual: str | None) -> bool:
+    return actual is not None and versions.is_version(actual) and versions.fits(wanted, actual)
+
+
+def unmet(request: StackRequest, found: Description) -> list[str]:
+    """What an installed stack has in place of what the request names."""
+    torch = found.packages.get("torch", found.torch)
+    # cuDNN tells three parts of its version; its wheel has a fourth.
+    wheels = (v for name, v in found.packages.items() if name.startswith("nvidia-cudnn-cu"))
+    cudnn = next((v for v in wheels if found.cudnn and _meets(found.cudnn, v)), found.cudnn)
+    wanted_cudnn = request.cudnn and versions.leading(request.cudnn, (cudnn or "").count(".") + 1)
+    asked = [
+        ("Python", request.python, found.python),
+        ("torch", request.torch, torch),
+        ("CUDA", request.cuda, found.cuda),
+        ("cuDNN", wanted_cudnn, cudnn),
+        *((name, version, found.packages.get(name)) for name, version in request.packages),
+    ]
+    return [
+        f"{name} {actual}, not {wanted}" if actual else f"no {name}"
+        for name, wanted, actual in asked
+        if wanted and not _meets(wanted, actual)
+    ]
+
+
+def differs_from_lock(stack: Stack, packages: Mapping[str, str]) -> list[str]:
+    def same(locked: str, actual: str) -> bool:
+        return locked == actual or _meets(f"=={locked}", actual)
+
+    return [
+        f"{package.name} {packages.get(package.name, 'missing')}, not {package.version}"
+        for package in stack.packages
+        if not same(package.version, packages.get(package.name, ""))
+    ]
+
+
+def watched_modules(request: StackRequest, found: Description) -> dict[str, str]:
+    """The modules of the packages that the axes name, and the folder that each must come from."""
+    names = ["torch", *(name for name, _ in request.packages)]
+    return {
+        module: folder for name in names for module, folder in found.modules.get(name, {}).items()
+    }
+
+
+def impostors(
+    attempt: Attempt, request: StackRequest, stack: Stack, found: Description, *, sealed: bool
+) -> list[str]:
+    """What an attempt loaded that is not of its stack."""
+    if attempt.prefix not in (None, found.prefix):
+        return [f"Python {attempt.python} from {attempt.prefix}"]
+    watched = watched_modules(request, found)
+    wrong = [f"{name} from {path}" for name, path in attempt.modules if path != watched.get(name)]
+    if attempt.packages:
+        wrong += differs_from_lock(stack, attempt.packages)
+    return wrong + _foreign_libraries(attempt, found, sealed)
+
+
+def _foreign_libraries(attempt: Attempt, found: Description, sealed: bool) -> list[str]:
+    def is_cudnn(path: str) -> bool:
+        return posixpath.basename(path).startswith("libcudnn")
+
+    libraries = [p for p in attempt.libraries if _TOOLKIT_LIBRARY.match(posixpath.basename(p))]
+    outside = [path for path in libraries if not path.startswith(found.prefix.rstrip("/") + "/")]
+    if not sealed:
+        # An environment that we didn't build may rightly use the system's CUDA.
+        own = {posixpath.dirname(path) for path in found.libraries if is_cudnn(path)}
+        outside = [
+            p for p in outside if found.torch and is_cudnn(p) and posixpath.dirname(p) not in own
+        ]
+    folders = sorted({posixpath.dirname(path) for path in libraries if is_cudnn(path)})
+    if not outside and len(folders) > 1:
+        return [f"parts of cuDNN from both {' and '.join(folders)}"]
+    return outside[:3]

@@ -1,0 +1,112 @@
+"""The one place where attempts become verdicts."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from harness.model import (
+    Attempt,
+    Description,
+    Device,
+    Gpu,
+    Judgement,
+    Scenario,
+    Signature,
+    Stack,
+    StackRequest,
+    Verdict,
+)
+from harness.verdicts import failure, faults, identity, output
+
+_PRECEDENCE = (
+    Verdict.REPRODUCED,
+    Verdict.ERROR,
+    Verdict.DIFFERENT,
+    Verdict.TIMEOUT,
+    Verdict.PASSED,
+)
+
+
+@dataclass(frozen=True)
+class Case:
+    """What an attempt was meant to be."""
+
+    scenario: Scenario
+    request: StackRequest
+    stack: Stack
+    description: Description
+    device: Device
+    sealed: bool = True
+    gpus: tuple[Gpu, ...] = ()
+    references: Mapping[int, str] = field(default_factory=dict)  # output, by signature's position
+
+
+def judge(attempt: Attempt, case: Case) -> Judgement:
+    problem = _not_as_asked(attempt, case)
+    if problem:
+        return Judgement(Verdict.ERROR, problem)
+    return (
+        _judge_failure(attempt, case) if failure.failed(attempt) else _judge_success(attempt, case)
+    )
+
+
+def combine(judgements: Sequence[Judgement]) -> Judgement:
+    return min(judgements, key=lambda judgement: _PRECEDENCE.index(judgement.verdict))
+
+
+def _not_as_asked(attempt: Attempt, case: Case) -> str | None:
+    if attempt.unhealthy_before:
+        return f"the GPU was not healthy before the attempt: {attempt.unhealthy_before}"
+    if attempt.not_started:
+        return f"the command could not start ({attempt.not_started}); `requires` installs packages"
+    if attempt.python is None and case.scenario.command[0] in ("python", "python3"):
+        said = failure.describe(attempt) if failure.failed(attempt) else "-I, -E and -S hide it"
+        return f"Python never reported to the probe ({said})"
+    wrong = identity.impostors(
+        attempt, case.request, case.stack, case.description, sealed=case.sealed
+    )
+    if wrong:
+        return f"it loaded something other than the stack asked for: {'; '.join(wrong)}"
+    given = {gpu.uuid for gpu in case.gpus}
+    for gpu in attempt.gpus_used:
+        if gpu.uuid not in given:
+            return f"the code used {gpu.name} ({gpu.uuid}), which this cell was not given"
+    return None
+
+
+def _judge_failure(attempt: Attempt, case: Case) -> Judgement:
+    fault = faults.own_fault(attempt)
+    if fault:
+        return Judgement(Verdict.ERROR, fault)
+    scenario = case.scenario
+    reason = failure.describe(attempt)
+    if attempt.timed_out:
+        reason = f"still running after {scenario.timeout:g} s"
+    if case.device == "gpu" and not attempt.gpus_used:
+        reason += (
+            " (the code had not used the GPU)"
+            if attempt.all_reported
+            else " (it ended before it could report whether it used the GPU)"
+        )
+    if attempt.unhealthy_after:
+        reason += f" (it left the GPU unhealthy: {attempt.unhealthy_after})"
+    sought = scenario.failure or (Signature(),)
+    if any(failure.matches(each, attempt, whole_output=scenario.is_command) for each in sought):
+        return Judgement(Verdict.REPRODUCED, reason)
+    return Judgement(Verdict.TIMEOUT if attempt.timed_out else Verdict.DIFFERENT, reason)
+
+
+def _judge_success(attempt: Attempt, case: Case) -> Judgement:
+    if case.device == "gpu" and not attempt.gpus_used:
+        return Judgement(
+            Verdict.ERROR,
+            "the code ended without using the GPU; move its work to the device in HARNESS_DEVICE, "
+            "or set `device: cpu`",
+        )
+    for position, signature in enumerate(case.scenario.failure):
+        if signature.output and attempt.stdout_cut:
+            return Judgement(Verdict.ERROR, "the output is over 1 MiB, too long to compare")
+        if signature.output and position in case.references:
+            found = output.difference(case.references[position], attempt.stdout, signature.output)
+            if found:
+                return Judgement(Verdict.REPRODUCED, found)
+    return Judgement(Verdict.PASSED)

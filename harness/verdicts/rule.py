@@ -1,0 +1,161 @@
+"""The shortest rule that covers every reproducing cell and no passing one.
+
+Sets of cells are bit masks. A clause is a conjunction with one term an axis, and its bounds are
+values that were seen to reproduce, so it reaches no further than the evidence.
+"""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from operator import and_, or_
+from typing import Any
+
+from harness import versions
+from harness.model import Axes
+from harness.scenario.axes import is_versioned
+
+_MAX_CLAUSES = 4
+_MAX_LISTED = 4  # values in one term
+_MAX_SUBSETS = 3000
+
+
+@dataclass(frozen=True)
+class Term:
+    text: str
+    cells: int
+    cost: int  # how many comparisons it makes
+
+
+Clause = tuple[Term, ...]
+
+
+class _Axis:
+    def __init__(self, name: str, cells: Sequence[Axes]) -> None:
+        self.name = name
+        self.masks: dict[str | None, int] = {}
+        for position, axes in enumerate(cells):
+            self.masks[axes.get(name)] = self.masks.get(axes.get(name), 0) | 1 << position
+        self.order = _in_order(name, [value for value in self.masks if value is not None])
+
+    def terms(self, cells: int) -> Iterator[Term]:
+        """The tightest ways to say which values these cells have."""
+        values = [value for value, mask in self.masks.items() if mask & cells]
+        if self.order and None not in values:
+            values.sort(key=self.order.index)
+            yield from self._intervals(values)
+        if len(values) <= _MAX_LISTED:
+            if len(values) == 1:
+                text = "is unset" if values[0] is None else f"== {_shown(values[0])}"
+            else:
+                text = f"is {' or '.join(map(_shown, values))}"
+            wrapped = f"{self.name} {text}" if len(values) == 1 else f"({self.name} {text})"
+            yield Term(wrapped, self._mask(values), len(values))
+        others = [v for v, mask in self.masks.items() if v not in values]
+        if len(others) == 1 and len(values) > 1:
+            yield Term(f"{self.name} != {_shown(others[0])}", self._mask(values), 2)
+
+    def _intervals(self, values: list[str | None]) -> Iterator[Term]:
+        order = self.order
+        low, high = order.index(values[0]), order.index(values[-1])
+        if high < len(order) - 1:
+            yield Term(f"{self.name} <= {order[high]}", self._mask(order[: high + 1]), 1)
+        if low > 0:
+            yield Term(f"{self.name} >= {order[low]}", self._mask(order[low:]), 1)
+        if low < high:
+            text = f"{order[low]} <= {self.name} <= {order[high]}"
+            yield Term(text, self._mask(order[low : high + 1]), 2)
+
+    def _mask(self, values: Sequence[str | None]) -> int:
+        return reduce(or_, (self.masks[value] for value in values), 0)
+
+
+def _shown(value: str | None) -> str:
+    return "unset" if value is None else value or '""'
+
+
+def _in_order(name: str, values: list[str]) -> list[str | None]:
+    """Empty for an axis whose values have no order, or can't all be told apart by it."""
+    key: Any = versions.parse if is_versioned(name) else float
+    try:
+        keys = {key(value): value for value in values}
+    except ValueError:
+        return []
+    if len(keys) < len(values) or any(each != each for each in keys):
+        return []
+    return [keys[each] for each in sorted(keys)]
+
+
+class _Search:
+    def __init__(self, cells: Sequence[Axes], hits: int, passes: int) -> None:
+        names = dict.fromkeys(name for axes in cells for name in axes)
+        axes = (_Axis(name, cells) for name in names)
+        self.axes = [axis for axis in axes if len(axis.masks) > 1]
+        self.hits, self.passes = hits, passes
+        self.silent = (1 << len(cells)) - 1 & ~hits & ~passes
+
+    def clause(self, cells: int) -> Clause | None:
+        """The cheapest clause that covers these cells and no passing one."""
+        options = [terms for axis in self.axes if (terms := list(axis.terms(cells)))]
+        if not options or _cover([term for terms in options for term in terms]) & self.passes:
+            return None
+        best: Clause | None = None
+        for size, chosen in itertools.islice(_subsets(options), _MAX_SUBSETS):
+            if best and size > _cost(best):
+                break
+            for clause in itertools.product(*chosen):
+                if not _cover(clause) & self.passes and (
+                    not best or self._rank(clause) < self._rank(best)
+                ):
+                    best = clause
+        return best
+
+    def _rank(self, clause: Clause) -> tuple[int, int]:
+        return _cost(clause), (_cover(clause) & self.silent).bit_count()
+
+    def widest(self, seed: int) -> Clause | None:
+        """Grows a box around one reproducing cell, a value at a time, while it holds no pass."""
+        box = [next(mask for mask in axis.masks.values() if mask & seed) for axis in self.axes]
+        for number, axis in enumerate(self.axes):
+            for mask in axis.masks.values():
+                grown = reduce(and_, [*box[:number], box[number] | mask, *box[number + 1 :]])
+                if grown & mask & self.hits and not grown & self.passes:
+                    box[number] |= mask
+        return self.clause(reduce(and_, box, self.hits)) or self.clause(seed)
+
+    def rule(self) -> list[Clause] | None:
+        if whole := self.clause(self.hits):
+            return [whole]
+        clauses: list[Clause] = []
+        left = self.hits
+        while left and len(clauses) < _MAX_CLAUSES:
+            seeds = dict.fromkeys((left & -left, 1 << left.bit_length() - 1))
+            found = [clause for seed in seeds if (clause := self.widest(seed))]
+            if not found:
+                return None
+            clauses.append(max(found, key=lambda clause: (_cover(clause) & left).bit_count()))
+            left &= ~_cover(clauses[-1])
+        return None if left else clauses
+
+
+def _subsets(options: list[list[Term]]) -> Iterator[tuple[int, tuple[list[Term], ...]]]:
+    for size in range(1, len(options) + 1):
+        for chosen in itertools.combinations(options, size):
+            yield size, chosen
+
+
+def _cover(clause: Sequence[Term]) -> int:
+    return reduce(and_, (term.cells for term in clause))
+
+
+def _cost(clause: Clause) -> int:
+    return sum(term.cost for term in clause)
+
+
+def separate(cells: Sequence[Axes], hits: int, passes: int) -> tuple[str, int] | None:
+    """The rule's text and the cells that it covers; None where there is no short one."""
+    clauses = _Search(cells, hits, passes).rule()
+    if clauses is None:
+        return None
+    texts = [" and ".join(term.text for term in clause) for clause in clauses]
+    return ", or when ".join(texts), reduce(or_, map(_cover, clauses))

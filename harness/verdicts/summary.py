@@ -1,0 +1,61 @@
+"""One sentence for a scenario's results."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from harness.model import CellResult, Results, Verdict
+from harness.text import counted
+from harness.verdicts.rule import separate
+
+
+def summarise(cells: Sequence[CellResult]) -> str:
+    counts = Counter(cell.verdict for cell in cells)
+    if None in counts:
+        stacks = {cell.stack.id for cell in cells if cell.stack}
+        tally = _tally(counts, (Verdict.IMPOSSIBLE, Verdict.ERROR))
+        planned = f"{counted(counts[None], 'cell')} to run on {counted(len(stacks), 'stack')}"
+        return f"{planned}; {tally}" if tally else planned
+    hits, passes = counts[Verdict.REPRODUCED], counts[Verdict.PASSED]
+    others = _tally(counts, [v for v in Verdict if v not in (Verdict.REPRODUCED, Verdict.PASSED)])
+    if not hits and not passes:
+        return f"no cell gave an answer: {others}" if others else "no cells"
+    if not hits:
+        sentence = f"not reproduced: {counted(passes, 'cell')} passed"
+    elif not passes:
+        sentence = f"reproduced in {counted(hits, 'cell')}, and none passed"
+    else:
+        found = separate(
+            [cell.axes for cell in cells],
+            _mask(cells, Verdict.REPRODUCED),
+            _mask(cells, Verdict.PASSED),
+        )
+        if found:
+            scope = ", among the cells that answered" if found[1].bit_count() > hits else ""
+            sentence = f"reproduces when {found[0]}{scope}"
+        else:
+            sentence = f"{hits:,} reproduced and {passes:,} passed; no short rule separates them"
+    return f"{sentence} (no answer from {others})" if others else sentence
+
+
+def by_scenario(results: Results) -> dict[str, list[CellResult]]:
+    groups: dict[str, list[CellResult]] = {}
+    for cell in results.cells:
+        groups.setdefault(cell.scenario, []).append(cell)
+    return groups
+
+
+def summarise_all(results: Results) -> str:
+    if results.pending:
+        return f"unfinished: {counted(len(results.pending), 'cell')} not run yet"
+    groups = by_scenario(results)
+    if len(groups) == 1:
+        return summarise(results.cells)
+    return "; ".join(f"{name}: {summarise(cells)}" for name, cells in groups.items())
+
+
+def _mask(cells: Sequence[CellResult], verdict: Verdict) -> int:
+    return sum(1 << position for position, cell in enumerate(cells) if cell.verdict is verdict)
+
+
+def _tally(counts: Counter[Verdict | None], verdicts: Sequence[Verdict]) -> str:
+    return ", ".join(f"{counts[verdict]:,} {verdict}" for verdict in verdicts if counts[verdict])

@@ -99,8 +99,6 @@ def matching(release: str, request: StackRequest) -> list[Build]:
     found = [build for build in builds()[release] if not _unmet(build, request)]
     if not found:
         raise Impossible(f"{_why_none(release, request)}. Nearest: {nearest(release, request)}")
-    if request.cuda and "." not in request.cuda:
-        found.sort(key=lambda build: versions.parse(build.cuda or "0"), reverse=True)
     return found
 
 

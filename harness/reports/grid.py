@@ -121,9 +121,12 @@ def _aligned(table: list[list[str]]) -> list[str]:
 
 def _stacked(cells: Sequence[CellResult], rows: Sequence[Row]) -> list[str]:
     """For more axes than there is room for side by side."""
+    verdicts = [verdict_text(cell) for cell in cells]
+    indent = max(map(len, verdicts)) + _GAP
     lines = []
-    for row, cell in zip(rows, cells, strict=True):
-        lines += [verdict_text(cell), *wrap(axes_text(row), "    ", "    ")]
+    for row, verdict in zip(rows, verdicts, strict=True):
+        given = {name: value for name, value in row.items() if value != "-"}
+        lines += wrap(axes_text(given), verdict.ljust(indent), " " * indent)
     return lines
 
 

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from harness.model import OutputRule, Scenario, Signature
 from harness.scenario import axes, matrix, schema
 from harness.scenario.choices import ChoiceReader
-from harness.scenario.document import Document, read
+from harness.scenario.document import Document, fold, read
 from harness.scenario.sources import read_sources
 from harness.text import likely_fix, one_line
 
@@ -77,17 +77,24 @@ def _signature(choices: ChoiceReader, number: int, section: schema.FailureSectio
 
 
 def _check_keys(document: Document) -> schema.ScenarioFile:
+    """The keys that are sound, so that their own problems are reported with the others'."""
+    data = document.root.plain() or {}
     try:
-        return schema.ScenarioFile.model_validate(document.root.plain() or {})
+        return schema.ScenarioFile.model_validate(data)
     except ValidationError as error:
+        unsound = set()
         for problem in error.errors():
             location = tuple(
                 step.removeprefix(schema.REPEATED) if isinstance(step, str) else step
                 for step in problem["loc"]
             )
             document.complain(location, _in_words(problem))
+            unsound.add(fold(str(location[0])) if location else None)
+    if unsound & {None, "schema", "matrix"}:
         document.raise_problems()
-        raise
+    return schema.ScenarioFile.model_validate(
+        {key: value for key, value in data.items() if fold(key) not in unsound}
+    )
 
 
 def _in_words(problem: Any) -> str:

@@ -114,7 +114,7 @@ def _hang(written: object) -> object:
 
 
 Text = Annotated[str, AfterValidator(_no_nul)]
-Filled = Annotated[Text, Field(min_length=1)]
+Filled = Annotated[str, Field(min_length=1), AfterValidator(_no_nul)]
 Size = Annotated[int, BeforeValidator(_bytes)]
 Tolerance = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 

@@ -17,7 +17,7 @@ def read_sources(
 ) -> tuple[tuple[str, ...], dict[str, Path | bytes]]:
     """The command, and the files by their place in the folder."""
     given = [key for key in _CODE_KEYS if getattr(file, key) is not None]
-    if not given:
+    if not given and not document.problems:
         document.complain((), "there is no code to run; add `snippet`, `script` or `command`")
     if len(given) > 1:
         document.complain((given[1],), f"`{given[0]}` and `{given[1]}` both give code; keep one")

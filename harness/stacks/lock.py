@@ -4,9 +4,10 @@ The framework is resolved first, as of its release. Each later requirement then 
 forward, and whatever was already chosen stays unless that requirement needs it changed.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from typing import Any
 
 from harness.context import Context
 from harness.model import Package
@@ -41,6 +42,19 @@ class Lock:
             self.date = date
             self.requirements += [need.requirement for need in step]
             self._resolve()
+
+    def outrank_its_pins(self, pins: Mapping[str, str]) -> None:
+        """Forces those of `pins` that the requirements so far forbid.
+
+        Forcing silences every package's limits on that one, so it is done only where it must be.
+        """
+        for name, version in pins.items():
+            if name in self.packages and self.packages[name].version != version:
+                wanted = [*self.requirements, f"{name}=={version}"]
+                try:
+                    self._ask_uv(wanted, ["--only-binary=:all:"])
+                except uv.NoSolution:
+                    self.overrides[name] = version
 
     def _steps(self, needs: Sequence[Need]) -> Iterator[tuple[datetime | None, list[Need]]]:
         has_framework = bool(self.packages)
@@ -79,15 +93,18 @@ class Lock:
         return [soon + wheels, later + wheels, soon + sources, sources]
 
     def _resolve_with(self, options: list[str]) -> None:
-        entries = uv.resolve(
+        entries = self._ask_uv(self.requirements, options)
+        self.packages = {entry["name"]: uv.package_of(entry) for entry in entries}
+
+    def _ask_uv(self, requirements: list[str], options: list[str]) -> list[dict[str, Any]]:
+        return uv.resolve(
             self.context,
-            self.requirements,
+            requirements,
             self.python,
             options=options,
             overrides=[f"{name}=={version}" for name, version in self.overrides.items()],
             prefer=[package for package in self.packages.values() if not package.url],
         )
-        self.packages = {entry["name"]: uv.package_of(entry) for entry in entries}
 
 
 def _date_of(need: Need) -> datetime:

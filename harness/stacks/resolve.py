@@ -162,12 +162,7 @@ class Resolver:
             build = torch.lock(self._index, locked, request, build)
             if request.cudnn:
                 pins = torch.cudnn_swap(self._index, build, request.cudnn) | pins
-            # An axis outranks the framework's own pins, and no one else's.
-            locked.overrides = {
-                name: version
-                for name, version in pins.items()
-                if name in locked.packages and name != "numpy"
-            }
+            locked.outrank_its_pins(pins)
         wanted = [Requirement(f"{name}=={version}") for name, version in pins.items()]
         wanted += requirements_for(request, locked.python)
         locked.add([self._need(each, versions.leading(python, 2)) for each in wanted])

@@ -7,9 +7,10 @@ import re
 from harness.model import OutputRule
 from harness.text import one_line
 
-_NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+_NUMBER = r"[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?"
+_BEFORE_A_UNIT = r"[-+]?\d+\.\d+(?:[eE][-+]?\d+)?(?=[^\W\d])"
 # A number is no part of a name, a hash or a version.
-_TOKEN = re.compile(rf"(?<![\w.])({_NUMBER})j?(?!\w|\.\d)|\w+|\S")
+_TOKEN = re.compile(rf"(?<![\w.])({_NUMBER}(?!\w|\.\d)|{_BEFORE_A_UNIT})|\w+|\S")
 
 
 def difference(reference: str, output: str, rule: OutputRule) -> str | None:

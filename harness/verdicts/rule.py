@@ -135,7 +135,7 @@ class _Search:
                 return None
             clauses.append(max(found, key=lambda clause: (_cover(clause) & left).bit_count()))
             left &= ~_cover(clauses[-1])
-        return None if left else clauses
+        return None if left else sorted(clauses, key=_cover)
 
 
 def _subsets(options: list[list[Term]]) -> Iterator[tuple[int, tuple[list[Term], ...]]]:

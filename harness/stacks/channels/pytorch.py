@@ -9,6 +9,7 @@ from harness.context import Context
 from harness.errors import HarnessError
 from harness.stacks import uv
 from harness.stacks.index import Index
+from harness.text import last_lines, one_line
 
 
 def locate(context: Context, index: Index, build: Build, python: str) -> str:
@@ -31,7 +32,9 @@ def locate(context: Context, index: Index, build: Build, python: str) -> str:
             f"PyTorch's index has no torch {build.torch}+{variant} for Python {python}"
         ) from error
     except HarnessError as error:
-        cause = f"uv doesn't know its {variant} folder" if "invalid value" in error.log else error
+        cause = one_line(last_lines(error.log).strip().removeprefix("cause:"))
+        if "invalid value" in error.log:
+            cause = f"uv doesn't know its {variant} folder"
         raise HarnessError(
             f"PyTorch's index could not be used ({cause}); HARNESS_PYTORCH_INDEX names its address "
             "or a mirror",

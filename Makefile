@@ -1,0 +1,44 @@
+PYTHON ?= python3
+RUNTIME ?= auto
+BIN := .venv/bin
+
+.PHONY: run test test-full gpu-check lint base-image
+
+# The main job. With no GPU it has no verdicts to give, so a quick CPU regression follows it.
+run: .venv/installed
+	$(BIN)/harness run scenarios/tacotron_lstm.yaml --runtime $(RUNTIME) --out runs/tacotron_lstm
+	@if grep -q '"gpus": \[\]' runs/tacotron_lstm/results.json; then \
+		printf '\nWith no GPU those cells stay untested. This regression shows on a CPU:\n\n'; \
+		$(BIN)/harness run scenarios/numpy_float.yaml --runtime $(RUNTIME) --out runs/numpy_float; \
+	fi
+
+test: .venv/installed-test
+	$(BIN)/pytest
+
+test-full: .venv/installed-test
+	$(BIN)/pytest -m 'not gpu'
+
+# RUNTIME=current checks the torch of $(PYTHON), so it runs there: pip install '.[test]' first.
+gpu-check: $(if $(filter current,$(RUNTIME)),,.venv/installed-test)
+	HARNESS_TESTS_RUNTIME=$(RUNTIME) PYTHONPATH="$(CURDIR)$${PYTHONPATH:+:$$PYTHONPATH}" \
+		$(if $^,$(BIN)/python,$(PYTHON)) -m pytest tests/gpu -m gpu -rN
+
+lint: .venv/installed-test .venv/installed-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+base-image:
+	scripts/base-image.sh
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable .
+	@touch $@
+
+.venv/installed-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[$*]'
+	@touch $@

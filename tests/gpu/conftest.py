@@ -1,0 +1,78 @@
+"""`make gpu-check`: the fixtures that find a real GPU, and the report that ends it."""
+
+import os
+import platform
+
+import pytest
+
+from harness import __version__
+from tests.support.cli import ROOT, Cli
+
+CUDA_CALLS = str(ROOT / "tests/support/cuda_calls.py")
+RUNTIME = os.environ.get("HARNESS_TESTS_RUNTIME", "auto")
+
+found = {}
+
+
+@pytest.fixture(scope="session")
+def machine(tmp_path_factory, home):
+    """What the harness itself finds here, in the runtime under test."""
+    cli = Cli(tmp_path_factory.mktemp("survey"), home)
+    cli.runtime = RUNTIME
+    outcome = cli.run("pass", "--no-control", device="gpu")
+    found.update(
+        runtime=outcome.json["runtime"],
+        **outcome.json["host"] or {"problem": outcome.cell["reason"]},
+    )
+    if not found.get("gpus"):
+        pytest.skip(f"no GPU: {found['problem']}")
+    return found
+
+
+@pytest.fixture
+def real_gpu(cli, machine):
+    cli.runtime = machine["runtime"]
+    return machine
+
+
+@pytest.fixture(params=["stand-in", pytest.param("real", marks=pytest.mark.gpu)])
+def gpu(request, cli):
+    """Runs a snippet on the stand-in driver in `make test`, and on a real one in `make gpu-check`."""
+    if request.param == "real":
+        request.getfixturevalue("real_gpu")
+    else:
+        request.getfixturevalue("stand_in")()
+
+    def run(snippet, *flags, **keys):
+        return cli.run(snippet, *flags, files=[CUDA_CALLS], device="gpu", **keys)
+
+    return run
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_terminal_summary(terminalreporter):
+    outcome = yield
+    if not found:
+        return outcome
+    reports = [
+        report
+        for kind in ("passed", "failed", "error", "skipped")
+        for report in terminalreporter.stats.get(kind, [])
+    ]
+    gpus = "; ".join(f"{g['name']} ({g['capability']})" for g in found.get("gpus", ()))
+    lines = [
+        f"harness {__version__}, Python {platform.python_version()}, {platform.platform()}",
+        f"runtime: {found['runtime']}",
+        f"GPU: {gpus}; driver {found['driver']}" if gpus else f"GPU: none ({found['problem']})",
+        "",
+    ]
+    for report in sorted(reports, key=lambda report: report.nodeid):
+        lines.append(f"{report.outcome:8} {report.nodeid.partition('::')[2]}")
+        lines += [f"    {value}" for _, value in report.user_properties]
+        if report.failed:
+            lines.append(f"    {report.longreprtext.strip().splitlines()[-1]}")
+        elif report.skipped and gpus:
+            lines.append(f"    {report.longrepr[2]}")
+    terminalreporter.section("report to paste")
+    terminalreporter.write_line("\n".join(["```", *lines, "```"]))
+    return outcome

@@ -1,0 +1,87 @@
+"""Machines and faults that can't be had on demand, on the STAND-IN driver."""
+
+import shutil
+
+from tests.stand_ins.driver import H100, T4
+from tests.support.cli import ROOT
+
+USES_IT = "import cuda_calls; cuda_calls.launch()"
+ON_GPU = {"device": "gpu", "files": [str(ROOT / "tests/support/cuda_calls.py")]}
+
+
+def test_the_attempt_that_wedges_a_gpu_keeps_its_verdict_and_later_ones_are_errors(cli, stand_in):
+    wedged = stand_in().folder / "wedged"
+    snippet = f"{USES_IT}; open({str(wedged)!r}, 'w'); raise RuntimeError('sought')"
+    outcome = cli.run(
+        snippet, failure={"text": "sought"}, repeat=3, matrix={"params.n": [1, 2]}, **ON_GPU
+    )
+    assert (outcome.code, outcome.verdicts) == (3, ["reproduced", "error"])
+    assert "left the GPU unhealthy" in outcome.cells[0]["reason"]
+    assert "not healthy before" in outcome.cells[1]["reason"]
+    assert outcome.cells[1]["observed"] is None
+
+
+def test_a_gpu_that_goes_away_is_an_error(cli, stand_in):
+    conf = stand_in().folder / "stand-in.conf"
+    outcome = cli.run(
+        f"{USES_IT}; import os; os.remove({str(conf)!r})", matrix={"params.n": [1, 2]}, **ON_GPU
+    )
+    assert outcome.verdicts == ["passed", "error"]
+
+
+def test_a_crash_of_nvml_costs_nothing(cli, stand_in):
+    (stand_in().folder / "nvml-crashes").touch()
+    cell = cli.run(USES_IT, matrix={"driver": "550"}, **ON_GPU).cell
+    assert (cell["verdict"], cell["observed"]["driver"]) == ("passed", "550.54.14")
+
+
+def test_gpus_are_numbered_as_nvidia_smi_numbers_them(cli, stand_in):
+    stand_in(gpus=[T4, H100])
+    assert cli.run(USES_IT, "--gpus=device=0", **ON_GPU).cell["observed"]["gpu"] == H100[0]
+    assert cli.run(USES_IT, "--gpus=device=5", **ON_GPU).verdicts == ["untested"]
+
+
+def test_an_attempt_gets_every_gpu_unless_jobs_shares_them_out(cli, stand_in):
+    stand_in(gpus=[T4, T4])
+    snippet = f"{USES_IT}; raise SystemExit(10 + cuda_calls.device_count())"
+    assert cli.run(snippet, **ON_GPU).cell["reason"] == "exit code 12"
+    assert cli.run(snippet, "--jobs=2", **ON_GPU).cell["reason"] == "exit code 11"
+
+
+def test_the_driver_and_gpu_axes_place_a_cell(cli, stand_in):
+    stand_in(gpus=[T4, H100])
+    outcome = cli.run(USES_IT, matrix={"driver": ["550", "535"], "gpu": ["H100", "A100"]}, **ON_GPU)
+    assert outcome.verdicts == ["passed", "untested", "untested", "untested"]
+    assert outcome.cells[0]["observed"]["gpu"] == H100[0]
+
+
+def test_a_driver_that_is_too_old_builds_nothing(cli, stand_in):
+    stand_in(version="470.57.02", cuda=11040)
+    cli.runtime = "venv"
+    outcome = cli.run(USES_IT, "--platform=x86_64", matrix={"torch": "2.3.0"}, **ON_GPU)
+    assert outcome.verdicts == ["untested"]
+    assert "needs driver 525.60.13" in outcome.cell["reason"]
+    assert "Installing" not in outcome.stderr
+
+
+def test_a_new_driver_makes_resume_run_again(cli, stand_in):
+    drivers = []
+    for version in ("535.54.03", "550.54.14"):
+        stand_in(version=version)
+        drivers.append(cli.run(USES_IT, "--resume", **ON_GPU).cell["observed"]["driver"])
+    assert drivers == ["535.54.03", "550.54.14"]
+
+
+def test_a_foreign_cudnn_is_seen_when_it_loads_late_and_when_the_process_crashes(cli, stand_in):
+    folder = stand_in().folder
+    foreign = shutil.copy(folder / "libcuda.so.1", folder / "libcudnn_cnn_infer.so.8")
+    cli.runtime = "venv"
+    snippet = f"""
+        import ctypes, os, time
+        {USES_IT}
+        ctypes.CDLL({str(foreign)!r})
+        if os.environ["HARNESS_PARAM_CRASH"] == "true": time.sleep(2); os.abort()
+    """
+    outcome = cli.run(snippet, matrix={"params.crash": [False, True]}, **ON_GPU)
+    assert outcome.verdicts == ["error", "error"]
+    assert all(str(foreign) in cell["reason"] for cell in outcome.cells)

@@ -1,0 +1,60 @@
+from dataclasses import replace
+
+import pytest
+
+from harness.errors import BadInput, Unavailable
+from harness.hosts.placement import must_compile_ptx, place, risks
+from harness.hosts.selection import GpuRequest
+from harness.model import Gpu, Host
+from tests.support.values import GPU, STACK
+
+T4 = Gpu("GPU-2f", "Tesla T4", "7.5", 1)
+HOST = Host((GPU, T4), "535.54.03", "12.2")
+
+
+def test_a_cell_gets_the_gpus_that_it_names():
+    assert place(HOST, {"driver": "535"}, "12.8") == (GPU, T4)
+    assert place(HOST, {"driver": ">=470", "gpu": "T4"}, None) == (T4,)
+
+
+@pytest.mark.parametrize(
+    ("axes", "cuda", "words"),
+    [
+        ({"driver": "550"}, None, "has 535.54.03"),
+        ({"gpu": "A100"}, None, "HBM3, Tesla T4$"),
+        ({"gpu": "A1OO"}, None, "knows no GPU of that name"),
+        ({}, "13.0", "needs driver 580 or newer"),
+    ],
+)
+def test_a_cell_that_this_host_cannot_run(axes, cuda, words):
+    with pytest.raises(Unavailable, match=words):
+        place(HOST, axes, cuda)
+
+
+def test_ptx_is_compiled_only_where_no_sass_fits_and_there_is_some():
+    old = replace(STACK, cuda="10.0", cudnn="7.6.2", sass=("7.0",), ptx=("5.0",))
+    assert must_compile_ptx(old, GPU)
+    assert not must_compile_ptx(old, T4)
+    assert not must_compile_ptx(replace(old, ptx=()), GPU)
+    assert (len(risks(old, GPU)), risks(old, T4)) == (2, [])
+
+
+@pytest.mark.parametrize(
+    ("text", "chosen"),
+    [
+        ("all", (GPU, T4)),
+        ("1", (GPU,)),
+        ("3", ()),
+        ('"device=1,0"', (T4, GPU)),
+        ("device=GPU-2", (T4,)),
+        ("device=0,7", ()),
+    ],
+)
+def test_gpus_as_docker_writes_them(text, chosen):
+    assert GpuRequest.parse(text).choose(HOST.gpus) == chosen
+
+
+@pytest.mark.parametrize("text", ["0", "0,1", "", "all --privileged"])
+def test_other_gpu_requests_are_bad_input(text):
+    with pytest.raises(BadInput, match="device=0,2"):
+        GpuRequest.parse(text)

@@ -1,0 +1,184 @@
+"""Real releases of torch, built and run."""
+
+import contextlib
+import os
+import pwd
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pypi_simple
+import pytest
+
+from tests.support.cli import ROOT, Cli
+from tests.support.index import LocalIndex
+from tests.support.needs import missing, x86_64_only
+
+pytestmark = x86_64_only
+full = pytest.mark.full
+
+MEASURED = {
+    "empty_batch_segfault": ["reproduced", "different"],
+    "integer_division": ["passed", "reproduced", "passed"],
+    "argmax_ties": ["reproduced", "passed"],
+    "numpy_2": ["passed", "reproduced", "passed", "passed"],
+    "weights_only_load": ["passed", "reproduced"],
+    "numpy_float": ["passed", "reproduced"],
+}
+
+
+def use(cli, request, runtime):
+    cli.runtime = runtime if runtime == "venv" else request.getfixturevalue(runtime)
+    cli.env["HARNESS_BUILD_NETWORK"] = "host"
+
+
+def check(cli, name):
+    outcome = cli(*cli.arguments(f"scenarios/{name}.yaml"))
+    assert (outcome.code, outcome.verdicts) == (0, MEASURED[name]), [
+        c["reason"] for c in outcome.cells
+    ]
+    for cell in outcome.cells:
+        assert cell["observed"]["torch"] == cell["axes"].get("torch")
+
+
+def test_a_segfault_of_torch_1_1_in_docker(cli, request):
+    use(cli, request, "docker")
+    check(cli, "empty_batch_segfault")
+
+
+@full
+@pytest.mark.parametrize("name", MEASURED)
+@pytest.mark.parametrize("where", ["docker", "venv"])
+def test_the_measured_outcomes(cli, request, where, name):
+    use(cli, request, where)
+    check(cli, name)
+
+
+@full
+def test_one_in_podman(cli, request):
+    use(cli, request, "podman")
+    check(cli, "empty_batch_segfault")
+
+
+def test_tacotron_on_1_2_0_without_a_gpu(cli, request):
+    if shutil.which("nvidia-smi"):
+        pytest.skip("this machine has NVIDIA's driver; see make gpu-check")
+    use(cli, request, "docker")
+    cell = cli(
+        *cli.arguments(
+            ROOT / "scenarios/tacotron_lstm.yaml",
+            "--only=torch=1.2.0",
+            "--only=params.cudnn_enabled=true",
+        )
+    ).cell
+    assert (cell["verdict"], cell["control"]) == ("untested", "passed")
+    seen = cell["observed"]
+    assert (seen["torch"], seen["cuda"], seen["cudnn"], seen["device"]) == (
+        "1.2.0",
+        "10.0",
+        "7.6.2",
+        "cpu",
+    )
+    assert seen["threads"] >= 1
+
+
+@pytest.mark.parametrize("where", ["docker", pytest.param("venv", marks=full)])
+def test_as_a_user_with_no_name(request, where):
+    if os.geteuid() != 0:
+        pytest.skip("every other test already runs as a user other than root")
+    uid = next(uid for uid in range(23456, 24000) if uid not in {p.pw_uid for p in pwd.getpwall()})
+    with tempfile.TemporaryDirectory() as name:
+        cli = Cli(Path(name), Path(name, "home"))
+        use(cli, request, where)
+        install_for_everyone(cli)
+        socket = os.environ.get("DOCKER_HOST", "/var/run/docker.sock").removeprefix("unix://")
+        groups = [os.stat(socket).st_gid] if where == "docker" else []
+        os.chown(name, uid, uid)
+        cli.env["HOME"] = name
+        snippet = f"""
+            import getpass, os, pwd, torch
+            assert (os.getuid(), getpass.getuser()) == ({uid}, "harness")
+            assert {where == "venv"} or pwd.getpwuid({uid})
+            torch.nn.utils.rnn.pack_padded_sequence(torch.zeros(0, 5, 3), torch.zeros(0).long(), batch_first=True)
+        """
+        path = cli.write(snippet, failure={"signal": "SIGSEGV"}, matrix={"torch": "1.1.0"})
+        outcome = cli(*cli.arguments(path), user=uid, group=uid, extra_groups=groups)
+        assert outcome.verdicts == ["reproduced"], outcome.cell["reason"]
+        assert (cli.out / "results.json").stat().st_uid == uid
+
+
+def install_for_everyone(cli):
+    """The tests' own Python may be under root's home."""
+    if subprocess.run(["/usr/bin/env", "-i", "python3", "-c", "import tomllib"]).returncode:
+        missing("docker", "this needs a system Python of 3.11 or later")
+    uv = [sys.executable, "-m", "uv", "--quiet"]
+    python = cli.folder / "tool/bin/python"
+    subprocess.run(
+        [*uv, "venv", "--python", shutil.which("python3", path=os.defpath), python.parents[1]],
+        check=True,
+    )
+    subprocess.run(
+        [*uv, "pip", "install", "--link-mode=copy", "--python", python, ROOT], check=True
+    )
+    cli.command = [python, "-m", "harness"]
+
+
+@full
+@pytest.mark.parametrize("where", ["docker", "venv"])
+def test_a_swapped_cudnn_is_really_loaded(cli, request, where):
+    use(cli, request, where)
+    snippet = """
+        import ctypes, os, nvidia.cudnn, torch
+        ctypes.CDLL(os.path.join(nvidia.cudnn.__path__[0], "lib/libnvrtc.so"))
+    """
+    outcome = cli.run(snippet, matrix={"torch": "1.13.1", "cudnn": ["8.5.0", "8.9.6"]})
+    assert outcome.verdicts == ["passed", "passed"], outcome.cells
+    assert [cell["observed"]["cudnn"] for cell in outcome.cells] == ["8.5.0", "8.9.6"]
+
+
+@full
+def test_torch_compile_has_its_compilers_in_a_container(cli, request):
+    use(cli, request, "docker")
+    snippet = "import torch; print(torch.compile(lambda x: x.sin() + 1)(torch.ones(8)))"
+    cell = cli.run(snippet, matrix={"torch": "2.3.0"}).cell
+    assert cell["verdict"] == "passed", cell["reason"]
+    assert (cell["observed"]["tf32_matmul"], cell["observed"]["tf32_cudnn"]) == (False, True)
+
+
+@full
+def test_ptx_is_compiled_outside_the_timeout_on_a_stand_in_gpu(cli, stand_in):
+    stand_in()
+    cli.runtime = "venv"
+    snippet = "import cuda_calls; cuda_calls.launch()"
+    files = [str(ROOT / "tests/support/cuda_calls.py")]
+    outcome = cli.run(
+        snippet, device="gpu", files=files, matrix={"torch": "1.2.0", "params.n": [1, 2]}
+    )
+    assert outcome.stderr.count("compiles them now, outside `timeout`") == 1
+    assert outcome.verdicts == ["passed", "passed"]
+    assert "must compile its PTX" in outcome.cells[0]["notes"][0]
+
+
+@full
+@pytest.mark.parametrize("where", ["docker", "venv"])
+def test_the_pytorch_channel_from_a_local_mirror(cli, request, where):
+    """PyPI's 1.2.0 is also the build in the cu100 folder."""
+    use(cli, request, where)
+    with pypi_simple.PyPISimple() as client:
+        name = "torch-1.2.0-cp37-cp37m-manylinux1_x86_64.whl"
+        [file] = [
+            each for each in client.get_project_page("torch").packages if each.filename == name
+        ]
+        client.download_package(file, cli.folder / name)
+    with contextlib.closing(LocalIndex()) as mirror:
+        mirror.add_file("torch", name, (cli.folder / name).read_bytes(), folder="cu100")
+        (cli.folder / name).unlink()
+        cli.env["HARNESS_PYTORCH_INDEX"] = mirror.root
+        cell = cli.run("import torch", matrix={"torch": "1.2.0", "channel": "pytorch"}).cell
+    assert (cell["verdict"], cell["stack"]["channel"], cell["observed"]["cuda"]) == (
+        "passed",
+        "pytorch",
+        "10.0",
+    )

@@ -1,0 +1,83 @@
+import itertools
+
+from hypothesis import given
+from hypothesis import strategies as st
+from rich.cells import cell_len
+
+from harness.model import Host, Results, StackFacts, Verdict
+from harness.reports.table import render
+from tests.support.values import result
+
+OLD = StackFacts("a", "3.7.12", "1.2.0", "pypi", "10.0", "7.6.2")
+NEW = StackFacts("b", "3.11.9", "2.3.0", "pypi", "12.1", "8.9.2")
+
+
+def table(cells, **fields):
+    return render(Results("run", tuple(cells), **fields))
+
+
+def test_a_grid_then_each_error_once_then_the_rule():
+    failure = {"reason": "RuntimeError: boom", "attempts": 5, "hits": 2, "log": "logs/a.log"}
+    cells = [
+        result("reproduced", {"torch": "1.2.0", "params.n": "1"}, stack=OLD, **failure),
+        result("reproduced", {"torch": "1.2.0", "params.n": "2"}, stack=OLD, **failure),
+        result(
+            "passed", {"torch": "2.3.0", "params.n": "1"}, stack=NEW, expected=(Verdict.TIMEOUT,)
+        ),
+        result("impossible", {"torch": "2.3.0", "params.n": "2"}, reason="no such stack"),
+    ]
+    assert table(cells).splitlines() == [
+        "case",
+        "",
+        "                            params.n",
+        "torch  python  cuda  cudnn  1               2",
+        "1.2.0  3.7.12  10.0  7.6.2  reproduced 2/5  reproduced 2/5",
+        "2.3.0  3.11.9  12.1  8.9.2  passed !        impossible",
+        "",
+        "reproduced: RuntimeError: boom",
+        "  in: torch=1.2.0, params.n=1; torch=1.2.0, params.n=2",
+        "  log: logs/a.log",
+        "",
+        "impossible: no such stack",
+        "  in: torch=2.3.0, params.n=2",
+        "",
+        "! torch=2.3.0, params.n=1: passed, expected timeout",
+        "expect holds in 0 cells, is broken in 1",
+        "",
+        "reproduces when torch <= 1.2.0 (no answer from 1 impossible)",
+    ]
+
+
+def test_no_gpu_is_said_first():
+    cell = result("untested", {"torch": "1.2.0"}, stack=OLD, control=Verdict.PASSED)
+    text = table([cell], host=Host(problem="no driver", advice="Install one."))
+    assert text.startswith("No GPU found: no driver.\nInstall one.\n")
+    assert "1.2.0  3.7.12  10.0  7.6.2  untested (CPU passed)" in text
+
+
+def test_what_was_seen_outranks_what_was_locked():
+    cell = result("passed", {"torch": "1.2.0"}, stack=OLD, observed={"cudnn": "7.6.3"})
+    assert "7.6.3" in table([cell])
+
+
+WORDS = st.text("ab漢 \n\x1b\r", min_size=1, max_size=60)
+
+
+@given(
+    st.dictionaries(
+        st.text("abc", min_size=1, max_size=30),
+        st.lists(WORDS, min_size=1, max_size=3, unique=True),
+        max_size=4,
+    ),
+    WORDS,
+)
+def test_any_matrix_fits_80_columns_shows_every_cell_and_stays_text(axes, reason):
+    names = [f"params.{name}" for name in axes]
+    cells = [
+        result("timeout", dict(zip(names, values, strict=True)), reason=reason * 5, stack=OLD)
+        for values in itertools.product(*axes.values())
+    ]
+    text = table(cells)
+    assert max(map(cell_len, text.splitlines())) <= 80
+    assert not set(text) & {"\x1b", "\r"}
+    assert text.split("\n\n")[1].count("timeout") == len(cells)

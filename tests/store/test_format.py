@@ -1,0 +1,51 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from harness.errors import BadInput
+from harness.store import folder, format
+
+RELEASED = Path(__file__).with_name("results_schema_1.json")
+
+
+def test_schema_1_opens_whole():
+    stored = json.loads(RELEASED.read_text())
+    written = json.loads(format.to_json(format.read(RELEASED)[0]))
+    for key in stored.keys() - {"summary", "cells"}:
+        assert written[key] == stored[key]
+    for old, new in zip(stored["cells"], written["cells"], strict=True):
+        assert old.items() <= new.items()
+
+
+def test_new_keys_are_passed_over_and_few_are_needed(tmp_path):
+    cell = {"scenario": "a", "id": "1", "axes": {}, "verdict": "passed", "reason": None, "new": 1}
+    path = tmp_path / "results.json"
+    path.write_text(json.dumps({"schema": 1, "kind": "run", "new": 1, "cells": [cell]}))
+    assert format.read(path)[0].cells[0].verdict == "passed"
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("{", "not JSON"),
+        ("[]", "not results"),
+        ('{"schema": 2, "cells": []}', "upgrade"),
+        ('{"schema": 1, "kind": "run", "cells": [{}]}', "cells.0.scenario"),
+        ('{"schema": 1, "kind": "run", "cells": 3}', "damaged"),
+    ],
+)
+def test_a_file_that_cannot_be_read_is_named_and_never_overwritten(tmp_path, text, words):
+    (tmp_path / "results.json").write_text(text)
+    with pytest.raises(BadInput, match=words), folder.opened(tmp_path, resume=False):
+        pass
+    assert (tmp_path / "results.json").read_text() == text
+
+
+def test_two_runs_cannot_share_a_folder(tmp_path):
+    with (
+        folder.opened(tmp_path, resume=False),
+        pytest.raises(BadInput, match="another run"),
+        folder.opened(tmp_path, resume=True),
+    ):
+        pass

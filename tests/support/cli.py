@@ -1,0 +1,110 @@
+"""Runs the `harness` command as a user does."""
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import yaml
+
+from harness.settings import this_machine
+
+ROOT = Path(__file__).parents[2]
+
+
+@dataclass
+class Outcome:
+    code: int
+    stdout: str
+    stderr: str
+
+    @property
+    def json(self):
+        assert self.stdout, self.stderr
+        return json.loads(self.stdout)
+
+    @property
+    def cells(self):
+        return self.json["cells"]
+
+    @property
+    def cell(self):
+        [cell] = self.cells
+        return cell
+
+    @property
+    def verdicts(self):
+        return [cell["verdict"] for cell in self.cells]
+
+
+class Cli:
+    def __init__(self, folder, home):
+        self.folder = folder
+        self.out = folder / "out"
+        self.env = {**os.environ, "HARNESS_HOME": str(home), "HARNESS_PLATFORM": this_machine()}
+        self.runtime = "current"
+        self.command = [sys.executable, "-m", "harness"]
+
+    def start(self, *arguments, **popen):
+        return subprocess.Popen(
+            [*self.command, *map(str, arguments)],
+            cwd=self.folder,
+            env=self.env,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+            **popen,
+        )
+
+    def __call__(self, *arguments, **popen):
+        process = self.start(*arguments, **popen)
+        stdout, stderr = process.communicate()
+        assert "Traceback (most recent call last)" not in stderr, stderr
+        return Outcome(process.returncode, stdout, stderr)
+
+    def write(self, snippet=None, file="case.yaml", **keys):
+        code = {"snippet": textwrap.dedent(snippet)} if snippet else {}
+        path = self.folder / file
+        path.write_text(yaml.safe_dump({"device": "cpu", **code, **keys}, sort_keys=False))
+        return path
+
+    def arguments(self, path, *flags):
+        return [
+            "run",
+            path,
+            "--runtime",
+            self.runtime,
+            "--format",
+            "json",
+            "--out",
+            self.out,
+            *flags,
+        ]
+
+    def run(self, snippet=None, *flags, **keys):
+        return self(*self.arguments(self.write(snippet, **keys), *flags))
+
+    def plan(self, **keys):
+        return self("plan", self.write("pass", **keys), "--format", "json")
+
+    def log(self, cell):
+        return (self.out / cell["log"]).read_text()
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False

@@ -1,0 +1,100 @@
+"""A package index on this machine, which speaks the JSON simple API and serves real files."""
+
+import base64
+import hashlib
+import io
+import json
+import threading
+import zipfile
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import quote, unquote
+
+
+def wheel(name, version, requires=(), tag="py3-none-any", code=""):
+    """The file's name and content."""
+    module = name.replace("-", "_")
+    info = f"{module}-{version}.dist-info"
+    files = {
+        f"{module}/__init__.py": f"__version__ = {version!r}\n{code}",
+        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
+        + "".join(f"Requires-Dist: {each}\n" for each in requires),
+        f"{info}/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n",
+    }
+    files[f"{info}/RECORD"] = "".join(f"{path},,\n" for path in [*files, f"{info}/RECORD"])
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        for path, text in files.items():
+            archive.writestr(zipfile.ZipInfo(path), text)
+    return f"{module}-{version}-{tag}.whl", content.getvalue()
+
+
+class LocalIndex:
+    def __init__(self):
+        self.pages = {}
+        self.files = {}
+        self.status = None  # set to answer every request with it
+        self.login = None
+        index = self
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_HEAD(self):
+                self.answer()
+
+            def do_GET(self):
+                self.wfile.write(self.answer())
+
+            def answer(self):
+                status, kind, body = index.answer(unquote(self.path), self.headers)
+                self.send_response(status)
+                self.send_header("Content-Type", kind)
+                self.send_header("Content-Length", str(len(body)))
+                self.end_headers()
+                return body
+
+            def log_message(self, *_):
+                pass
+
+        self.server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        self.server.handle_error = lambda *_: None  # uv hangs up once it has read enough
+        self.root = f"http://127.0.0.1:{self.server.server_port}"
+        self.url = f"{self.root}/simple"
+        threading.Thread(target=self.server.serve_forever, args=(0.02,), daemon=True).start()
+
+    @property
+    def env(self):
+        return {"UV_DEFAULT_INDEX": self.url, "UV_INDEX": "", "UV_HTTP_RETRIES": "0"}
+
+    def add(self, name, version, date="2020-01-01", *, folder="simple", yanked=False, **content):
+        self.add_file(name, *wheel(name, version, **content), date, folder, yanked)
+
+    def add_file(self, name, filename, content, date=None, folder="simple", yanked=False):
+        self.files[f"/files/{folder}/{filename}"] = content
+        entry = {
+            "filename": filename,
+            "url": f"{self.root}/files/{folder}/{quote(filename)}",
+            "hashes": {"sha256": hashlib.sha256(content).hexdigest()},
+            "size": len(content),
+            "yanked": yanked,
+        }
+        if date:
+            entry["upload-time"] = f"{date}T00:00:00Z"
+        self.pages.setdefault(f"/{folder}/{name}/", []).append(entry)
+
+    def answer(self, path, headers):
+        expected = self.login and "Basic " + base64.b64encode(self.login.encode()).decode()
+        if self.status or (expected and headers.get("Authorization") != expected):
+            return self.status or 401, "text/plain", b""
+        if path in self.files:
+            return 200, "application/zip", self.files[path]
+        if path not in self.pages:
+            return 404, "text/plain", b""
+        page = {
+            "meta": {"api-version": "1.0"},
+            "name": path.split("/")[-2],
+            "files": self.pages[path],
+        }
+        return 200, "application/vnd.pypi.simple.v1+json", json.dumps(page).encode()
+
+    def close(self):
+        self.server.shutdown()
+        self.server.server_close()

@@ -63,7 +63,7 @@ class Progress:
             if live:
                 self._show_live()
             else:
-                self.say(f"  {time.monotonic() - started:.0f} s so far: {work}")
+                self.say(f"  {time.monotonic() - started:.0f} s so far: {work.strip()}")
 
     def _show_live(self) -> None:
         from rich.console import Console

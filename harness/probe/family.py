@@ -31,6 +31,14 @@ def descendants() -> "list[int]":
     return found[1:]
 
 
+def out_of_memory_kills() -> int:
+    """The kernel's count for a container. SIGKILL alone proves nothing, and Podman doesn't tell."""
+    for path in ("/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control"):
+        with contextlib.suppress(OSError, KeyError, ValueError), open(path) as counters:
+            return int(dict(map(str.split, counters))["oom_kill"])
+    return 0
+
+
 def signal_all(number: int) -> bool:
     """Whether there was anyone to signal."""
     pids = descendants()

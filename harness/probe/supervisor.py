@@ -141,7 +141,7 @@ class Supervisor:
         command = self.job["command"]
         if command[0] in ("python", "python3"):
             command[0] = sys.executable
-        started = time.monotonic()
+        started, kills = time.monotonic(), family.out_of_memory_kills()
         try:
             process = self.start(command, self.path("work"), self.environment())
         except OSError as error:
@@ -163,6 +163,7 @@ class Supervisor:
             exit_code=code if ended and code >= 0 else None,
             signal=_signal_name(-code) if ended and code < 0 else None,
             timed_out=not ended,
+            out_of_memory=family.out_of_memory_kills() > kills,
             seconds=round(seconds, 3),
             stdout=self.stdout.text(),
             stdout_cut=bool(self.stdout.dropped),

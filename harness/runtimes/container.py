@@ -6,7 +6,6 @@ import re
 import sys
 import uuid
 from collections.abc import Iterator
-from dataclasses import replace
 
 from harness.context import Context
 from harness.errors import HarnessError
@@ -83,26 +82,28 @@ class ContainerRuntime(Runtime):
         return bool(survey_with(run_here).gpus)
 
     def run(self, location: str, job: Job) -> Attempt:
-        name = _container_name()
-        with self._container(name) as run:
+        with self._container() as run:
             command = [*run, *self._flags(job), f"--entrypoint={recipe.PYTHON}", location]
             env = {**os.environ, **self.context.settings.network.proxies}
             finished = transport.send(self.context.processes, command, job, env)
-            attempt = transport.receive(finished, self.name)
-            if attempt.exit_code != 0 and not attempt.timed_out:
-                # An exit code of 137 doesn't prove it; only the engine knows.
-                state = self._engine.ask("inspect", "--format", "{{.State.OOMKilled}}", name)
-                attempt = replace(attempt, out_of_memory=state.stdout.strip() == "true")
-        return attempt
+            return transport.receive(finished, self.name)
 
     @contextlib.contextmanager
-    def _container(self, name: str | None = None) -> Iterator[list[str]]:
+    def _container(self) -> Iterator[list[str]]:
         """The start of a `run` command. The container is removed however the block ends."""
-        name = name or _container_name()
+        name = f"harness-{uuid.uuid4().hex[:16]}"
         try:
-            yield [self.name, "run", f"--name={name}", f"--label={LABEL}", "--log-driver=none"]
-        finally:
+            yield [
+                self.name,
+                "run",
+                "--rm",
+                f"--name={name}",
+                f"--label={LABEL}",
+                "--log-driver=none",
+            ]
+        except BaseException:
             self._engine.remove(name)
+            raise
 
     def _flags(self, job: Job) -> list[str]:
         # In a rootless engine, root is the calling user.
@@ -123,7 +124,3 @@ class ContainerRuntime(Runtime):
             flags.append(f"--volume={LABEL}-ptx-{os.getuid()}:{recipe.PTX_CACHE}")
             flags += [f"--env={name}={value}" for name, value in variables.items()]
         return flags
-
-
-def _container_name() -> str:
-    return f"harness-{uuid.uuid4().hex[:16]}"

@@ -87,7 +87,7 @@ def describe(attempt: Attempt) -> str:
     """The failure on one line."""
     if attempt.timed_out:
         return "still running at the timeout"
-    if attempt.out_of_memory:
+    if attempt.out_of_memory and not _ending_exception(attempt):
         return "killed for running out of host memory"
     raised = _ending_exception(attempt) or next(iter(attempt.raised), None)
     if raised and not attempt.signal:

@@ -45,7 +45,9 @@ _FAULTS = (
             r"|while creating shared memory segment|No space left on device.*/dev/shm"
         ),
     ),
-    Fault("a disk or /dev/shm is full", re.compile(r"No space left on device")),
+    Fault(
+        "a disk is full, or /dev/shm, which `shm_size` sets", re.compile(r"No space left on device")
+    ),
     Fault("the attempt's user has no name", re.compile(r"getpwuid\(\): uid not found")),
     Fault(
         "the stack lacks a library",

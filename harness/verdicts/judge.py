@@ -81,6 +81,8 @@ def _judge_failure(attempt: Attempt, case: Case) -> Judgement:
     reason = failure.describe(attempt)
     if attempt.timed_out:
         reason = f"still running after {scenario.timeout:g} s"
+    if attempt.out_of_memory and attempt.raised:
+        reason += " (one of its processes ran out of host memory)"
     if case.device == "gpu" and not attempt.gpus_used:
         reason += (
             " (the code had not used the GPU)"

@@ -18,7 +18,7 @@ def summarise(cells: Sequence[CellResult]) -> str:
     hits, passes = counts[Verdict.REPRODUCED], counts[Verdict.PASSED]
     others = _tally(counts, [v for v in Verdict if v not in (Verdict.REPRODUCED, Verdict.PASSED)])
     if not hits and not passes:
-        return f"no cell gave an answer: {others}" if others else "no cells"
+        return f"no cell reproduced or passed: {others}" if others else "no cells"
     if not hits:
         sentence = f"not reproduced: {counted(passes, 'cell')} passed"
     elif not passes:
@@ -34,7 +34,7 @@ def summarise(cells: Sequence[CellResult]) -> str:
             sentence = f"reproduces when {found[0]}{scope}"
         else:
             sentence = f"{hits:,} reproduced and {passes:,} passed; no short rule separates them"
-    return f"{sentence} (no answer from {others})" if others else sentence
+    return f"{sentence} (not counted: {others})" if others else sentence
 
 
 def by_scenario(results: Results) -> dict[str, list[CellResult]]:

@@ -44,7 +44,7 @@ def test_a_grid_then_each_error_once_then_the_rule():
         "! torch=2.3.0, params.n=1: passed, expected timeout",
         "expect holds in 0 cells, is broken in 1",
         "",
-        "reproduces when torch <= 1.2.0 (no answer from 1 impossible)",
+        "reproduces when torch <= 1.2.0 (not counted: 1 impossible)",
     ]
 
 

@@ -45,15 +45,15 @@ def cells(letters, axes):
             {"torch": TORCH[:2], "params.a": ["x", "y"]},
             "reproduces when torch <= 1.2.0, or when params.a == x",
         ),
-        ("Rupp", {"torch": TORCH}, "reproduces when torch <= 1.2.0 (no answer from 1 untested)"),
-        ("uRpp", {"torch": TORCH}, "reproduces when torch == 1.6.0 (no answer from 1 untested)"),
+        ("Rupp", {"torch": TORCH}, "reproduces when torch <= 1.2.0 (not counted: 1 untested)"),
+        ("uRpp", {"torch": TORCH}, "reproduces when torch == 1.6.0 (not counted: 1 untested)"),
         (
             "RRRu",
             {"torch": TORCH},
-            "reproduced in 3 cells, and none passed (no answer from 1 untested)",
+            "reproduced in 3 cells, and none passed (not counted: 1 untested)",
         ),
         ("pppp", {"torch": TORCH}, "not reproduced: 4 cells passed"),
-        ("uudu", {"torch": TORCH}, "no cell gave an answer: 1 different, 3 untested"),
+        ("uudu", {"torch": TORCH}, "no cell reproduced or passed: 1 different, 3 untested"),
     ],
 )
 def test_the_rule(letters, axes, expected):
@@ -80,7 +80,7 @@ def holds(rule, axes):
 @given(st.text("RRppud", min_size=12, max_size=12))
 def test_a_rule_is_true_of_every_cell_and_claims_none_that_gave_no_answer(letters):
     every = cells(letters, {"torch": TORCH, "params.a": ["x", "y", "z"]})
-    summary = summarise(every).partition(" (no answer")[0]
+    summary = summarise(every).partition(" (not counted")[0]
     if not summary.startswith("reproduces when "):
         assert "R" not in letters or "p" not in letters or "no short rule" in summary
         return

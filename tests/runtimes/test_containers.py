@@ -4,6 +4,7 @@ import shutil
 import signal
 import subprocess
 import threading
+import uuid
 from pathlib import Path
 
 import pytest
@@ -71,7 +72,7 @@ def test_an_engine_that_gives_no_gpu_says_so_and_runs_the_control(cli, engine):
 def test_stacks_share_all_layers_but_their_own(cli, docker, index):
     cli.runtime = docker
     for version in ("1.0.0", "2.0.0"):
-        index.add("tool", version)
+        index.add("tool", version, code=f"# {uuid.uuid4()}")  # new to an engine that is reused
     before = set(output("docker", "images", "--quiet", "localhost/cuda-harness").split())
     outcome = cli.run("import tool", matrix={"packages.tool": ["1.0.0", "2.0.0"]})
     assert outcome.verdicts == ["passed", "passed"]
@@ -91,7 +92,7 @@ def test_stacks_share_all_layers_but_their_own(cli, docker, index):
 @pytest.mark.parametrize("where", ["docker", "venv"])
 def test_a_file_that_no_longer_has_its_hash_is_an_error(cli, index, request, where):
     cli.runtime = request.getfixturevalue(where) if where == "docker" else where
-    index.add("tool", "3.0.0", code=f"# {index.url}")
+    index.add("tool", "3.0.0", code=f"# {uuid.uuid4()}")
     assert cli.plan(matrix={"packages.tool": "3.0.0"}).code == 0
     index.files = {path: wheel("tool", "3.0.0", code="# changed")[1] for path in index.files}
     outcome = cli.run("import tool", matrix={"packages.tool": "3.0.0"})
@@ -101,7 +102,7 @@ def test_a_file_that_no_longer_has_its_hash_is_an_error(cli, index, request, whe
 
 def test_an_index_password_is_used_and_never_written(cli, docker, index):
     cli.runtime = docker
-    index.add("tool", "4.0.0")
+    index.add("tool", "4.0.0", code=f"# {uuid.uuid4()}")
     index.login = "user:s3cret"
     cli.env["UV_DEFAULT_INDEX"] = index.url.replace("://", "://user:s3cret@")
     outcome = cli.run("import tool", matrix={"packages.tool": "4.0.0"})
@@ -138,7 +139,7 @@ def test_plain_docker_build_accepts_a_rendered_context(cli, docker, builder):
 
 def test_interrupting_a_build_leaves_no_container(cli, docker, index):
     cli.runtime = docker
-    index.add("tool", "5.0.0")
+    index.add("tool", "5.0.0", code=f"# {uuid.uuid4()}")
     assert cli.plan(matrix={"packages.tool": "5.0.0"}).code == 0
     before = output("docker", "ps", "--all", "--quiet")
     asked, released = threading.Event(), threading.Event()

@@ -16,6 +16,7 @@ _MAX_EXPANDED = 4 << 20  # characters, with aliases written out and 16 counted f
 _MAX_DEPTH = 32
 _MAX_PROBLEMS = 20
 _NULLS = ("", "~", "null", "Null", "NULL")
+_CURLY_QUOTES = ("\u201c\u201d", "\u2018\u2019")
 _STANDARD_TAG = "tag:yaml.org,2002:"
 _TAGS = {None, "!", *(_STANDARD_TAG + t for t in ("str", "int", "float", "bool", "map", "seq"))}
 _BOMS = (
@@ -123,8 +124,13 @@ def _explain(path: Path, text: str, error: yaml.YAMLError) -> str:
     lines = text.split("\n")
     line = min(mark.line + 1, len(text.rstrip().split("\n"))) if mark else 1
     source = lines[line - 1]
-    if "\t" in source or "\xa0" in source:
+    odd_spaces = [n for n, each in enumerate(lines[:line], 1) if "\xa0" in each]
+    if source.startswith("```"):
+        fix = "remove the Markdown fence"
+    elif "\t" in source:
         fix = "indent with plain spaces"
+    elif odd_spaces:
+        fix = f"replace the no-break space on line {odd_spaces[-1]} with a plain one"
     elif any(sign in source for sign in "<>*!"):
         fix = 'put the value in quotes, as in ">=1.4,<1.8"'
     else:
@@ -171,6 +177,8 @@ class _Builder:
             )
         if isinstance(event, yaml.ScalarEvent):
             bare = not event.style and event.tag is None
+            if bare and event.value[:1] + event.value[-1:] in _CURLY_QUOTES:
+                raise self.refuse(line, "YAML reads curly quotes as text; use straight ones")
             text = (None if event.value in _NULLS else Bare(event.value)) if bare else event.value
             node = Node(line, text, 16 + len(event.value))
         else:

@@ -159,6 +159,9 @@ def test_anchors_and_merges(read):
         ("setup: [id]", 2, "not supported"),
         ("name: !!python/name:os.system", 2, "tag"),
         ("---\nsnippet: pass", 3, "second YAML document"),
+        ("```", 2, "Markdown fence"),
+        ("name:\xa0a\nrepeat: 1", 3, "no-break space on line 2"),
+        ("failure:\n  text: \u201cboom\u201d", 3, "curly quotes"),
         ("name: a\x07", 2, "control character"),
     ],
 )

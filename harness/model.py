@@ -40,7 +40,7 @@ class Verdict(str, Enum):
 @dataclass(frozen=True)
 class OutputRule:
     differs_from: Axes
-    rtol: float
+    rtol: float | None  # None: a small one, and none for integers
     atol: float
 
 
@@ -239,6 +239,7 @@ class Job:
     files: Mapping[str, Path | bytes] = field(default_factory=dict)
     env: Mapping[str, str | None] = field(default_factory=dict)
     watch_modules: tuple[str, ...] = ()
+    prefix: str = ""  # the stack's environment
     gpus: tuple[Gpu, ...] = ()  # checked for health before it, and after a failure
     sees_gpus: bool = False  # all that `--gpus` names, unless `shared_out`
     shared_out: bool = False  # it is to see `gpus` alone
@@ -276,7 +277,7 @@ class Attempt:
     not_started: str | None = None
     all_reported: bool = True  # no Python process died before its report
     python: str | None = None  # the version of the first Python process
-    prefix: str | None = None  # and its environment
+    prefixes: tuple[str, ...] = ()  # the environments of all, but for the system's own tools
     modules: tuple[tuple[str, str], ...] = ()  # watched module, and the folder that it came from
     packages: dict[str, str] = field(default_factory=dict)
     libraries: tuple[str, ...] = ()
@@ -329,6 +330,17 @@ class CellResult:
     expected: tuple[Verdict, ...] | None = None
     notes: tuple[str, ...] = ()
     fingerprint: str | None = None  # of all that the answer depends on
+
+    def resolved(self, axis: str) -> str | None:
+        """The stack's own value on an axis: as seen in the run, or else as locked."""
+        seen = self.observed or {}
+        if axis.startswith("packages."):
+            value = (seen.get("packages") or {}).get(axis.removeprefix("packages."))
+        elif axis in ("python", "torch", "cuda", "cudnn", "channel"):
+            value = seen.get(axis) or getattr(self.stack, axis, None)
+        else:
+            value = None
+        return str(value) if value else None
 
 
 @dataclass(frozen=True)

@@ -33,20 +33,13 @@ def lacks_sass(stack: Stack, gpu: Gpu) -> bool:
     return stack.sass is not None and not gpus.sass_runs_on(stack.sass, gpu.capability)
 
 
-def must_compile_ptx(stack: Stack, gpu: Gpu) -> bool:
-    """Where the build's PTX is unknown, it may have some."""
-    return lacks_sass(stack, gpu) and (
-        stack.ptx is None or gpus.ptx_runs_on(stack.ptx, gpu.capability)
-    )
-
-
 def risks(stack: Stack, gpu: Gpu) -> list[str]:
     found = []
     if lacks_sass(stack, gpu):
+        has_ptx = gpus.ptx_runs_on(stack.ptx or (), gpu.capability)
         found.append(
             f"torch {stack.torch} has no kernels compiled for {gpu.name} (compute capability "
-            f"{gpu.capability})"
-            + (", so the driver must compile its PTX" if must_compile_ptx(stack, gpu) else "")
+            f"{gpu.capability})" + (", so the driver must compile its PTX" if has_ptx else "")
         )
     too_new = (
         stack.cudnn and stack.cuda and cudnn.gpu_too_new(stack.cudnn, stack.cuda, gpu.capability)

@@ -1,7 +1,6 @@
 """NVIDIA's driver, through ctypes. Results are `CUresult` numbers, and 0 is success."""
 
 import ctypes
-import uuid
 from ctypes import byref, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
 
 _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76
@@ -49,8 +48,9 @@ class Driver:
             self._number("cuDeviceGetAttribute", attribute, device)
             for attribute in (_CAPABILITY_MAJOR, _CAPABILITY_MINOR)
         ]
+        groups = [raw.raw[a:b].hex() for a, b in ((0, 4), (4, 6), (6, 8), (8, 10), (10, 16))]
         return {
-            "uuid": ("GPU-" if raw.raw == whole_gpu else "MIG-") + str(uuid.UUID(bytes=raw.raw)),
+            "uuid": "-".join(["GPU" if raw.raw == whole_gpu else "MIG", *groups]),
             "name": name.value.decode(errors="replace"),
             "capability": "{}.{}".format(*capability),
         }

@@ -15,17 +15,20 @@ def _read(path: str) -> Iterator[Dict[str, Any]]:
                 continue  # Its writer was killed halfway.
 
 
-def summarise(path: str) -> Dict[str, Any]:
+def summarise(path: str, own_prefix: str) -> Dict[str, Any]:
     facts: Dict[str, Any] = {}
     main_pid = None
-    running, libraries, modules = set(), set(), set()
+    running, prefixes, libraries, modules = set(), set(), set(), set()
     gpus = {}
     raised: "list[dict[str, Any]]" = []
     for event in _read(path):
         kind, pid = event.pop("event"), event.pop("pid")
         if kind == "start":
             running.add(pid)
-            main_pid = main_pid or pid
+            if not event.pop("is_tool") or event["prefix"] == own_prefix:
+                main_pid = main_pid or pid
+                prefixes.add(event["prefix"])
+            del event["prefix"]
         if kind in ("start", "state") and pid == main_pid:
             facts.update(event)
         elif kind == "exit":
@@ -44,6 +47,7 @@ def summarise(path: str) -> Dict[str, Any]:
                 raised.append(event)
     return dict(
         facts,
+        prefixes=sorted(prefixes),
         all_reported=not running,
         libraries=sorted(libraries),
         modules=sorted(modules),

@@ -7,22 +7,28 @@ import atexit
 import faulthandler
 import os
 import sys
+import time
 
 from . import loaded
+from .imports import ImportWatcher
 
 TYPE_CHECKING = False  # Importing `typing` would cost every process.
 if TYPE_CHECKING:
     from typing import Any, NoReturn
 
 STACKS_SIGNAL = 63  # a real-time signal that little else uses
+_REPORT_SIGNAL = 62
+_REPORT_SECONDS = 5
 _MAX_MESSAGE = 20000
 _MAX_CAUSES = 20
 
 
 class Hook:
     def __init__(self, folder: str) -> None:
+        self.folder = folder
         self.events = os.path.join(folder, "events")
-        self.watched = os.environ.get("HARNESS_PROBE_MODULES", "").split()
+        self.imports = ImportWatcher()
+        self.standard_library = [path for path in sys.path if path.startswith(sys.base_prefix)]
         self.first_pid = os.getpid()
         self.reported_pid = 0
 
@@ -63,8 +69,8 @@ class Hook:
 
         sys.excepthook = excepthook
         atexit.register(if_replaced)
-        _after_import("threading", self.watch_threads)
-        _after_import("multiprocessing.process", self.watch_processes)
+        self.imports.patch_after("threading", self.watch_threads)
+        self.imports.patch_after("multiprocessing.process", self.watch_processes)
 
     def watch_threads(self, threading: "Any") -> None:
         # Before Python 3.8 there is no hook, but the traceback is formatted by this function.
@@ -93,9 +99,45 @@ class Hook:
                     raise
 
             process.run = watched_run
+            __import__("_signal").signal(_REPORT_SIGNAL, self.report_to_parent)
             return bootstrap(process, *arguments, **keywords)
 
         module.BaseProcess._bootstrap = watched_bootstrap
+
+    def watch_termination(self, popen_fork: "Any") -> None:
+        """Pools end their workers with SIGTERM. One that has the driver is asked to report first.
+
+        A handler for SIGTERM itself would keep a worker that is busy in C from dying.
+        """
+        terminate = popen_fork.Popen.terminate
+
+        def report_and_terminate(child: "Any") -> None:
+            if child.poll() is None and _drivers(loaded.nvidia_libraries(str(child.pid))):
+                os.kill(child.pid, _REPORT_SIGNAL)
+                deadline = time.monotonic() + _REPORT_SECONDS
+                while child.poll() is None and time.monotonic() < deadline:
+                    if os.path.exists(self.receipt(child.pid)):
+                        break
+                    time.sleep(0.005)
+            terminate(child)
+
+        popen_fork.Popen.terminate = report_and_terminate
+
+    def receipt(self, pid: int) -> str:
+        return os.path.join(self.folder, "reported-{}".format(pid))
+
+    def report_to_parent(self, *_: object) -> None:
+        self.report()
+        os.close(os.open(self.receipt(os.getpid()), os.O_CREAT))
+
+    def watch_modules(self) -> None:
+        """Said at import, since the process may crash before it can report."""
+
+        def report(name: str, path: str) -> None:
+            self.write("loaded", libraries=[], modules=[(name, loaded.folder_of(path))])
+
+        for name in os.environ.get("HARNESS_PROBE_MODULES", "").split():
+            self.imports.tell_origin(name, report)
 
     def watch_exit(self) -> None:
         real_exit = os._exit
@@ -108,29 +150,28 @@ class Hook:
 
         os._exit = _exit  # how forked workers end
         atexit.register(self.report)
+        self.imports.patch_after("multiprocessing.popen_fork", self.watch_termination)
 
     def report(self) -> None:
         if self.reported_pid == os.getpid():
             return
         self.reported_pid = os.getpid()
         libraries = loaded.nvidia_libraries()
-        files = {name: getattr(sys.modules.get(name), "__dict__", {}) for name in self.watched}
-        modules = [
-            (name, loaded.folder_of(attributes["__file__"]))
-            for name, attributes in files.items()
-            if attributes.get("__file__")
-        ]
-        self.write("loaded", libraries=libraries, modules=modules)
+        self.write("loaded", libraries=libraries, modules=[])
         if os.getpid() == self.first_pid:
             packages = {name: found[0] for name, found in loaded.distributions().items()}
             self.write("state", packages=packages, settings=_settings())
-        for path in libraries:
-            if os.path.basename(path).startswith("libcuda.so"):
-                self.report_gpus(path)
+        for path in _drivers(libraries):
+            self.report_gpus(path)
         self.write("exit")
 
     def report_gpus(self, library: str) -> None:
-        from .driver import Driver, DriverError
+        # The user's files must not stand in for what ctypes imports.
+        users_path, sys.path = sys.path, self.standard_library
+        try:
+            from .driver import Driver, DriverError
+        finally:
+            sys.path = users_path
 
         try:
             driver = Driver(library)
@@ -142,6 +183,18 @@ class Hook:
             self.write("gpu_error", error=str(error))
         except (OSError, AttributeError):
             pass  # Not a driver that anything could have run on.
+
+
+def _drivers(libraries: "list[str]") -> "list[str]":
+    return [path for path in libraries if os.path.basename(path).startswith("libcuda.so")]
+
+
+def _runs_a_system_script(folder: str) -> bool:
+    """Such as lsb_release, which a stack's code may call whatever Python it needs."""
+    with open("/proc/self/cmdline", "rb") as cmdline:
+        words = os.fsdecode(cmdline.read()).split("\0")[1:]
+    script = next((word for word in words if not word.startswith("-")), "")
+    return os.path.isabs(script) and not script.startswith(folder)
 
 
 def _chain(error: BaseException) -> "list[BaseException]":
@@ -197,35 +250,10 @@ def _settings() -> "dict[str, object]":
     return settings
 
 
-def _after_import(name: str, patch: "Any") -> None:
-    """Patches a module once the code imports it, so that we import nothing on its behalf."""
-    if name in sys.modules:
-        patch(sys.modules[name])
-        return
-
-    class Finder:
-        def find_spec(self, wanted: str, path: "Any", target: "Any" = None) -> "Any":
-            if wanted != name:
-                return None
-            finders = [each for each in sys.meta_path if each is not self]
-            specs = (f.find_spec(name, path, target) for f in finders if hasattr(f, "find_spec"))
-            spec: "Any" = next(filter(None, specs), None)
-            if spec and (spec.origin or "").startswith(os.path.dirname(os.__file__)):
-                execute = spec.loader.exec_module
-
-                def execute_and_patch(module: "Any") -> None:
-                    execute(module)
-                    patch(module)
-
-                spec.loader.exec_module = execute_and_patch
-            return spec
-
-    sys.meta_path.insert(0, Finder())
-
-
 def install(folder: str) -> None:
     hook = Hook(folder)
-    hook.write("start", **loaded.python())
+    hook.write("start", is_tool=_runs_a_system_script(folder), **loaded.python())
+    hook.watch_modules()
     hook.watch_exit()
     hook.watch_exceptions()
     try:

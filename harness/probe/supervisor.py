@@ -150,7 +150,7 @@ class Supervisor:
         seconds = time.monotonic() - started
         self.sample()
         # Read before we end anything, so that errors of our making are not among them.
-        facts = events.summarise(self.path("events"))
+        facts = events.summarise(self.path("events"), self.job["prefix"])
         if not ended:
             family.signal_all(STACKS_SIGNAL)
             time.sleep(0.3)

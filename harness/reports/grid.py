@@ -9,6 +9,7 @@ from rich.cells import cell_len
 from harness.model import CellResult
 from harness.text import axes_text, size, value_text
 from harness.verdicts.expectations import is_unexpected
+from harness.versions import is_series
 
 WIDTH = 80
 _GAP = 2
@@ -35,11 +36,13 @@ def verdict_text(cell: CellResult) -> str:
 
 
 def _row(cell: CellResult, axes: Sequence[str]) -> Row:
-    """The axes as asked for, then the rest of the stack: as seen in the run, or else as locked."""
-    row = {axis: value_text(cell.axes[axis]) if axis in cell.axes else "-" for axis in axes}
-    for fact in (*_STACK_FACTS, "channel"):
-        known = (cell.observed or {}).get(fact) or getattr(cell.stack, fact, None)
-        row[fact] = value_text(cell.axes.get(fact) or (str(known) if known else "-"))
+    """The axes as asked for, then the rest of the stack."""
+    row = {fact: value_text(cell.resolved(fact) or "-") for fact in (*_STACK_FACTS, "channel")}
+    row |= {axis: "-" for axis in axes if axis not in row}
+    for axis, written in cell.axes.items():
+        resolved = cell.resolved(axis)
+        is_open = written and is_series(written) and resolved not in (None, written)
+        row[axis] = value_text(f"{written} ({resolved})" if is_open else written)
     return row
 
 

@@ -101,7 +101,8 @@ class Attempts:
         job = place(
             Job(probe_command("warm_up"), _WARM_UP_SECONDS, env={"CUDA_MODULE_LOADING": "EAGER"})
         )
-        names = [gpu.name for gpu in job.gpus if placement.must_compile_ptx(stack, gpu)]
+        # Even where torch has no PTX of its own: the cuDNN and cuBLAS inside it may.
+        names = [gpu.name for gpu in job.gpus if placement.lacks_sass(stack, gpu)]
 
         def compile_ptx() -> None:
             with self._context.progress.doing(
@@ -109,6 +110,8 @@ class Attempts:
                 "now, outside `timeout`. The first time can take many minutes"
             ):
                 attempt = self._runtime.run(trial.built.location, job)
+            if attempt.unhealthy_before:
+                raise HarnessError(f"the GPU was not healthy: {attempt.unhealthy_before}")
             if attempt.timed_out:
                 raise HarnessError(
                     f"the driver was still compiling PTX after {_WARM_UP_SECONDS} s", attempt.output
@@ -129,6 +132,7 @@ def _job(trial: Trial) -> Job:
         files=scenario.files,
         env={**scenario.env, **cell.group("env"), **parameters, **device},
         watch_modules=tuple(identity.watched_modules(trial.plan.request, trial.built.description)),
+        prefix=trial.built.description.prefix,
         network=scenario.network,
         memory=scenario.memory,
         shm_size=scenario.shm_size,

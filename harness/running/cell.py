@@ -45,7 +45,7 @@ class CellRunner:
         self._options = options
         self._attempts = Attempts(context, runtime, options.jobs)
         self._scenarios: Once[Scenario, str] = Once()
-        self._references: Once[tuple[str, Device, float, float], str] = Once()
+        self._references: Once[tuple[str, Device, float | None, float], str] = Once()
 
     def run(self, plan: Planned) -> CellResult:
         self._context.processes.check()

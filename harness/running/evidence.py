@@ -15,8 +15,8 @@ def observed(trial: Trial, attempt: Attempt) -> dict[str, Any] | None:
         return None
     found = trial.built.description
     libcuda = [p for p in attempt.libraries if posixpath.basename(p).startswith("libcuda.so")]
-    # A process that died can't say which GPU it had, but the driver was seen in it.
-    on_gpu = bool(attempt.gpus_used or (trial.gpus and libcuda and not attempt.all_reported))
+    # A process that died can't say whether it had used a GPU.
+    unknown = trial.gpus and not attempt.all_reported
     return {
         "python": attempt.python or found.python,
         "torch": found.torch and found.torch.partition("+")[0],
@@ -24,7 +24,7 @@ def observed(trial: Trial, attempt: Attempt) -> dict[str, Any] | None:
         "cudnn": found.cudnn,
         "driver": trial.host and trial.host.driver,
         "gpu": ", ".join(dict.fromkeys(gpu.name for gpu in attempt.gpus_used)) or None,
-        "device": "gpu" if on_gpu else "cpu",
+        "device": "gpu" if attempt.gpus_used else None if unknown else "cpu",
         "packages": {name: attempt.packages.get(name, v) for name, v in found.packages.items()},
         "libraries": list(attempt.libraries),
         "libcuda": libcuda[0] if libcuda else None,

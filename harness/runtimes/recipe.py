@@ -15,10 +15,11 @@ import jinja2
 from harness.context import Context
 from harness.files import bundled
 from harness.model import CondaPackage, Stack
-from harness.runtimes.transport import PROBE_DIR
+from harness.runtimes.transport import FIND_HOOK, PROBE_DIR
 from harness.stacks import conda, uv
 from harness.stacks.layers import needs_compiler, package_groups
 from harness.text import without_credentials
+from harness.versions import leading
 
 DEFAULT_BASE_IMAGE = "debian:12-slim"
 PYTHON = "/opt/venv/bin/python"
@@ -56,8 +57,8 @@ def layers(context: Context, stack: Stack) -> list[Layer]:
     found.append(
         Layer(
             f"Python {stack.python}",
-            _render("python.Dockerfile", python=stack.python),
-            {"python.lock": _explicit(stack.interpreter)},
+            _render("python.Dockerfile", python=stack.python, series=leading(stack.python, 2)),
+            {"python.lock": _explicit(stack.interpreter), "harness.pth": f"{FIND_HOOK}\n".encode()},
             sum(package.size for package in stack.interpreter),
         )
     )

@@ -20,6 +20,10 @@ from harness.processes import Finished, Processes
 PROBE_DIR = PACKAGE_DIR / "probe"
 # Copying the files and checking the GPU's health come on top of a job's own limit.
 _OVERHEAD_SECONDS = 900
+# For a .pth file in a stack. It finds the hook where the code has replaced or ignored PYTHONPATH.
+FIND_HOOK = (
+    'import os, sys; p = os.environ.get("HARNESS_PROBE"); p and sys.path.insert(0, p + "/probe")'
+)
 _BOOTSTRAP = """\
 import os, shutil, sys, tarfile, tempfile, warnings
 warnings.simplefilter("ignore")
@@ -74,6 +78,7 @@ def _pack(job: Job, pipe: IO[bytes]) -> None:
         "timeout": job.timeout,
         "env": dict(job.env),
         "modules": job.watch_modules,
+        "prefix": job.prefix,
         "gpus": [gpu.uuid for gpu in job.gpus],
     }
     files: dict[str, Path | bytes] = {**probe_files(), "job.json": json.dumps(order).encode()}

@@ -2,27 +2,33 @@
 
 import os
 import shutil
-import uuid
-from collections.abc import Callable
 from pathlib import Path
 
+from harness.context import Context
 from harness.errors import HarnessError
-from harness.files import digest, write_atomically
-from harness.model import Stack
+from harness.files import digest
+from harness.hosts.selection import GpuRequest
+from harness.model import Attempt, Job, Stack
+from harness.runtimes import marks
 from harness.runtimes.local import LocalRuntime
-from harness.runtimes.transport import PROBE_DIR
+from harness.runtimes.transport import FIND_HOOK, PROBE_DIR
 from harness.settings import this_machine
 from harness.stacks import conda, uv
+from harness.stacks.resolve import Resolver
 from harness.text import size
+from harness.versions import leading
 
 # Anything else could bring the host's own Python packages or cuDNN into the stack.
 _PASSED_ON = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "TMPDIR", "TZ")
 _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-_MARKER = "harness-built"
 
 
 class VenvRuntime(LocalRuntime):
     name = "venv"
+
+    def __init__(self, context: Context, resolver: Resolver, gpus: GpuRequest) -> None:
+        super().__init__(context, resolver, gpus)
+        self._stacks: dict[str, Stack] = {}  # by interpreter
 
     def inherited(self) -> dict[str, str]:
         env = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
@@ -43,43 +49,65 @@ class VenvRuntime(LocalRuntime):
                 f"the stack is for {stack.platform} and this machine is {this_machine()}; "
                 f"pass --platform {this_machine()}"
             )
-        home = self.context.settings.home
-        python = home / "pythons" / digest([package.sha256 for package in stack.interpreter])
-        self._ensure(python, lambda: self._install_python(stack, python))
-        folder = home / "venvs" / stack.id
-        identity = self._ensure(folder, lambda: self._install_packages(stack, python, folder))
-        return str(folder / "bin" / "python"), identity
+        python = self._python_folder(stack)
+        with self.context.processes.holding(python.with_suffix(".lock")):
+            if not marks.if_intact(python):
+                marks.create(python, lambda: self._install_python(stack, python))
+        folder = self.context.settings.home / "venvs" / stack.id
+        location = str(folder / "bin" / "python")
+        self._stacks[location] = stack
+        return location, self._ensure(stack, folder)
 
-    def _ensure(self, folder: Path, create: Callable[[], None]) -> str:
-        """A folder counts as built only while it is where, and as, it was when marked so."""
-
-        def state() -> str:
-            installed = sorted(path.name for path in folder.glob("lib/*/site-packages/*-info"))
-            return digest(str(folder), installed, (folder / "bin" / "python").exists())
-
-        marker = folder / _MARKER
+    def run(self, location: str, job: Job) -> Attempt:
+        """Code can change a stack here, so each attempt must find it, and leave it, whole."""
+        stack = self._stacks.get(location)
+        if stack is None:
+            return super().run(location, job)
+        folder = Path(location).parents[1]
+        before = self._ensure(stack, folder)
+        attempt = super().run(location, job)
         with self.context.processes.holding(folder.with_suffix(".lock")):
-            if not (marker.is_file() and marker.read_text().startswith(state())):
-                shutil.rmtree(folder, ignore_errors=True)
-                try:
-                    create()
-                except BaseException:
-                    shutil.rmtree(folder, ignore_errors=True)
-                    raise
-                write_atomically(marker, f"{state()} {uuid.uuid4().hex}")
-            return marker.read_text()
+            after = self._mark_or_discard(stack, folder)
+        if after != before:
+            raise HarnessError(
+                "the stack's files were changed during the attempt, so it will be built again; "
+                "only a container lets code change them",
+                attempt.output,
+            )
+        return attempt
+
+    def _python_folder(self, stack: Stack) -> Path:
+        name = digest([package.sha256 for package in stack.interpreter])
+        return self.context.settings.home / "pythons" / name
+
+    def _ensure(self, stack: Stack, folder: Path) -> str:
+        with self.context.processes.holding(folder.with_suffix(".lock")):
+            mark = self._mark_or_discard(stack, folder)
+            return mark or marks.create(folder, lambda: self._install_packages(stack, folder))
+
+    def _mark_or_discard(self, stack: Stack, folder: Path) -> str | None:
+        mark = marks.if_intact(folder)
+        if mark is None and marks.was_built(folder):
+            # Its files are hard links into uv's cache, which would pass a change on to new stacks.
+            if stack.packages:
+                names = (package.name for package in stack.packages)
+                self._step(uv.executable(), "cache", "clean", *names)
+            shutil.rmtree(folder, ignore_errors=True)
+        return mark
 
     def _install_python(self, stack: Stack, prefix: Path) -> None:
         download = size(sum(package.size for package in stack.interpreter))
         with self.context.progress.doing(f"Installing Python {stack.python} ({download})"):
             conda.install(self.context, stack.interpreter, prefix)
 
-    def _install_packages(self, stack: Stack, python: Path, folder: Path) -> None:
+    def _install_packages(self, stack: Stack, folder: Path) -> None:
         download = sum(package.size for package in stack.packages)
         work = f"Installing {stack.label}" + (f" (up to {size(download)})" if download else "")
         interpreter, lock = folder / "bin" / "python", folder / "requirements.txt"
         with self.context.progress.doing(work):
-            self._step(python / "bin" / "python", "-I", "-m", "venv", folder)
+            self._step(self._python_folder(stack) / "bin" / "python", "-I", "-m", "venv", folder)
+            site = folder / "lib" / f"python{leading(stack.python, 2)}" / "site-packages"
+            (site / "harness.pth").write_text(f"{FIND_HOOK}\n")
             if not stack.packages:
                 return
             lock.write_text(uv.requirements_text(stack.packages))

@@ -28,7 +28,9 @@ class ChoiceReader:
                     self.document.complain(
                         location, f"this `include` entry lacks `{axis}`; give it a value"
                     )
-        exclude = [self._choice(*each) for each in self._entries(special, "exclude")]
+        torch = product.values.get("torch", ())
+        implied = ["cuda"] if any(map(axes.cuda_in_torch, torch)) else []
+        exclude = [self._choice(*each, also=implied) for each in self._entries(special, "exclude")]
         return Matrix(product, tuple(exclude), tuple(include))
 
     def expectation(self, location: Location, data: Mapping[str, Any]) -> Expectation:
@@ -99,7 +101,7 @@ class ChoiceReader:
         axis = axes.axis_name(written)
         if defines:
             return self.names.setdefault(axes.identity(axis), axis)
-        if axis in also or (axis == "cuda" and "torch" in self.names):
+        if axis in also:
             return axis
         if axes.identity(axis) not in self.names:
             fix = likely_fix(axis, self.names.values()) if self.names else "add it there"

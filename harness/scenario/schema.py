@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Any, Literal
 
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.requirements import Requirement
 from pydantic import (
     AfterValidator,
     BaseModel,
@@ -79,7 +79,9 @@ def _requirement(written: str) -> str:
         raise ValueError(f"`{text}` is an installer option; list packages only, such as scipy>=1.5")
     try:
         requirement = Requirement(text)
-    except InvalidRequirement:
+        if requirement.marker:
+            requirement.marker.evaluate()
+    except (ValueError, KeyError):
         requirement = None
     if not requirement or not text.isprintable() or "===" in text:
         raise ValueError(f"`{text}` is not a requirement; write each like scipy or scipy>=1.5")
@@ -147,7 +149,7 @@ REPEATED = "\0"
 
 class OutputSection(Section):
     differs_from: dict[str, Any] = Field(min_length=1)
-    rtol: Tolerance = 1e-5
+    rtol: Tolerance | None = None
     atol: Tolerance = 0.0
 
 

@@ -168,6 +168,9 @@ class Resolver:
         locked.add([self._need(each, versions.leading(python, 2)) for each in wanted])
         packages = tuple(package for _, package in sorted(locked.packages.items()))
         stack = Stack(request.platform, locked.python, interpreter, packages)
+        if build is None and "torch" in locked.packages:
+            # `requires` brought it in, and it needs the same care as on its axis.
+            return self.resolve(replace(request, torch=locked.packages["torch"].version))
         if build is None:
             return stack
         build = torch.as_locked(build, packages)

@@ -4,10 +4,13 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
+import regex
+
 from harness.model import Attempt, Raised, Signature
 from harness.text import last_lines, one_line, without_colour
 
 _LAST_OUTPUT_LINES = 50
+_REGEX_SECONDS = 3
 # After each of these comes quoted source: a traceback's frame, a warning, TorchScript's frame.
 _BEFORE_SOURCE = re.compile(r'[\s|]*(\[rank\d+\]:)?\s*File ".*", line \d+|\S.*:\d+: \w*Warning: ')
 _LINE_PREFIX = re.compile(r"^(\[rank\d+\]:|\s*\|)")
@@ -72,10 +75,10 @@ def matches(signature: Signature, attempt: Attempt, *, whole_output: bool) -> bo
         if not (attempt.raised or attempt.gpu_error):
             return False
     texts = error_texts(attempt, whole_output=whole_output)
-    text, regex = signature.text, signature.regex
+    text, pattern = signature.text, signature.regex
     return (
         (not text or any(text in each for each in texts))
-        and (not regex or any(re.search(regex, each, re.MULTILINE) for each in texts))
+        and (not pattern or any(_search(pattern, each) for each in texts))
         and signature.signal in (None, attempt.signal)
         and (
             not signature.exception or any(signature.exception in r.classes for r in attempt.raised)
@@ -83,12 +86,22 @@ def matches(signature: Signature, attempt: Attempt, *, whole_output: bool) -> bo
     )
 
 
+def _search(pattern: str, text: str) -> bool:
+    """Raises `TimeoutError`. A pattern that backtracks would freeze `re`, and Ctrl-C with it."""
+    return bool(regex.search(pattern, text, regex.MULTILINE, timeout=_REGEX_SECONDS))
+
+
 def describe(attempt: Attempt) -> str:
     """The failure on one line."""
+    if attempt.out_of_memory and attempt.signal == "SIGKILL":
+        return "killed for running out of host memory"
+    memory = " (a process was killed for running out of host memory)"
+    return _ending(attempt) + (memory if attempt.out_of_memory else "")
+
+
+def _ending(attempt: Attempt) -> str:
     if attempt.timed_out:
         return "still running at the timeout"
-    if attempt.out_of_memory and not _ending_exception(attempt):
-        return "killed for running out of host memory"
     raised = _ending_exception(attempt) or next(iter(attempt.raised), None)
     if raised and not attempt.signal:
         kind, message = raised.messages[0]

@@ -48,6 +48,13 @@ _FAULTS = (
     Fault(
         "a disk is full, or /dev/shm, which `shm_size` sets", re.compile(r"No space left on device")
     ),
+    Fault(
+        "the command could not start; `requires` installs packages, and `files` copies files",
+        re.compile(
+            r"(?m)^\S*python[\d.]*: (No module named|can't open file|Error while finding module)"
+            r"|^(\S*/)?(ba)?sh: .*: (command )?not found$"
+        ),
+    ),
     Fault("the attempt's user has no name", re.compile(r"getpwuid\(\): uid not found")),
     Fault(
         "the stack lacks a library",

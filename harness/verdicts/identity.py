@@ -61,8 +61,8 @@ def impostors(
     attempt: Attempt, request: StackRequest, stack: Stack, found: Description, *, sealed: bool
 ) -> list[str]:
     """What an attempt loaded that is not of its stack."""
-    if attempt.prefix not in (None, found.prefix):
-        return [f"Python {attempt.python} from {attempt.prefix}"]
+    if pythons := [f"Python from {each}" for each in attempt.prefixes if each != found.prefix]:
+        return pythons
     watched = watched_modules(request, found)
     wrong = [f"{name} from {path}" for name, path in attempt.modules if path != watched.get(name)]
     if attempt.packages:

@@ -58,9 +58,14 @@ def _not_as_asked(attempt: Attempt, case: Case) -> str | None:
         return f"the GPU was not healthy before the attempt: {attempt.unhealthy_before}"
     if attempt.not_started:
         return f"the command could not start ({attempt.not_started}); `requires` installs packages"
-    if attempt.python is None and case.scenario.command[0] in ("python", "python3"):
-        said = failure.describe(attempt) if failure.failed(attempt) else "-I, -E and -S hide it"
-        return f"Python never reported to the probe ({said})"
+    needs_python = case.scenario.command[0] in ("python", "python3")
+    if attempt.python is None and (
+        needs_python or case.request != StackRequest(case.request.platform)
+    ):
+        said = (
+            failure.describe(attempt) if failure.failed(attempt) else "-S hides it from the probe"
+        )
+        return f"the stack's Python was never seen to run ({said})"
     wrong = identity.impostors(
         attempt, case.request, case.stack, case.description, sealed=case.sealed
     )
@@ -81,8 +86,6 @@ def _judge_failure(attempt: Attempt, case: Case) -> Judgement:
     reason = failure.describe(attempt)
     if attempt.timed_out:
         reason = f"still running after {scenario.timeout:g} s"
-    if attempt.out_of_memory and attempt.raised:
-        reason += " (one of its processes ran out of host memory)"
     if case.device == "gpu" and not attempt.gpus_used:
         reason += (
             " (the code had not used the GPU)"
@@ -91,9 +94,16 @@ def _judge_failure(attempt: Attempt, case: Case) -> Judgement:
         )
     if attempt.unhealthy_after:
         reason += f" (it left the GPU unhealthy: {attempt.unhealthy_after})"
-    sought = scenario.failure or (Signature(),)
-    if any(failure.matches(each, attempt, whole_output=scenario.is_command) for each in sought):
-        return Judgement(Verdict.REPRODUCED, reason)
+    # "Any failure" of a GPU cell is not one that came before the GPU was used.
+    never_on_gpu = case.device == "gpu" and not attempt.gpus_used and attempt.all_reported
+    sought = scenario.failure or (() if never_on_gpu else (Signature(),))
+    try:
+        if any(failure.matches(each, attempt, whole_output=scenario.is_command) for each in sought):
+            return Judgement(Verdict.REPRODUCED, reason)
+    except TimeoutError:
+        return Judgement(
+            Verdict.ERROR, f"`regex` takes too long on this error; simplify it: {reason}"
+        )
     return Judgement(Verdict.TIMEOUT if attempt.timed_out else Verdict.DIFFERENT, reason)
 
 
@@ -101,7 +111,7 @@ def _judge_success(attempt: Attempt, case: Case) -> Judgement:
     if case.device == "gpu" and not attempt.gpus_used:
         return Judgement(
             Verdict.ERROR,
-            "the code ended without using the GPU; move its work to the device in HARNESS_DEVICE, "
+            "the code ended without being seen to use the GPU; put its work on HARNESS_DEVICE, "
             "or set `device: cpu`",
         )
     for position, signature in enumerate(case.scenario.failure):

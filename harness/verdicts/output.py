@@ -3,10 +3,12 @@
 import itertools
 import math
 import re
+from decimal import Decimal
 
 from harness.model import OutputRule
 from harness.text import one_line
 
+_DEFAULT_RTOL = 1e-5  # Equal runs differ in a float's last digits.
 _NUMBER = r"[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?"
 _BEFORE_A_UNIT = r"[-+]?\d+\.\d+(?:[eE][-+]?\d+)?(?=[^\W\d])"
 # A number is no part of a name, a hash or a version.
@@ -21,9 +23,12 @@ def difference(reference: str, output: str, rule: OutputRule) -> str | None:
 
 
 def _same(one: re.Match[str], other: re.Match[str], rule: OutputRule) -> bool:
-    if one[1] and other[1]:
-        return math.isclose(float(one[1]), float(other[1]), rel_tol=rule.rtol, abs_tol=rule.atol)
-    return one[0] == other[0]
+    if not (one[1] and other[1]):
+        return one[0] == other[0]
+    if rule.rtol is None and all(number[1].lstrip("+-").isdigit() for number in (one, other)):
+        return abs(Decimal(one[1]) - Decimal(other[1])) <= rule.atol
+    rtol = _DEFAULT_RTOL if rule.rtol is None else rule.rtol
+    return math.isclose(float(one[1]), float(other[1]), rel_tol=rtol, abs_tol=rule.atol)
 
 
 def _line_at(token: re.Match[str] | None) -> str:

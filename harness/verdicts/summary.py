@@ -3,9 +3,11 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from harness.model import CellResult, Results, Verdict
+from harness.model import Axes, CellResult, Results, Verdict
+from harness.scenario.axes import is_versioned
 from harness.text import counted
 from harness.verdicts.rule import separate
+from harness.versions import is_series
 
 
 def summarise(cells: Sequence[CellResult]) -> str:
@@ -25,7 +27,7 @@ def summarise(cells: Sequence[CellResult]) -> str:
         sentence = f"reproduced in {counted(hits, 'cell')}, and none passed"
     else:
         found = separate(
-            [cell.axes for cell in cells],
+            _unambiguous_axes(cells),
             _mask(cells, Verdict.REPRODUCED),
             _mask(cells, Verdict.PASSED),
         )
@@ -51,6 +53,24 @@ def summarise_all(results: Results) -> str:
     if len(groups) == 1:
         return summarise(results.cells)
     return "; ".join(f"{name}: {summarise(cells)}" for name, cells in groups.items())
+
+
+def _unambiguous_axes(cells: Sequence[CellResult]) -> list[Axes]:
+    """Beside 1.13.0, the series 1.13 would sort as the older one, so it is named by its release."""
+    values = {pair for cell in cells for pair in cell.axes.items()}
+    overlapping = {
+        (axis, series)
+        for axis, series in values
+        if series and is_versioned(axis) and is_series(series)
+        if any(name == axis and (other or "").startswith(f"{series}.") for name, other in values)
+    }
+    return [
+        {
+            axis: ((axis, value) in overlapping and cell.resolved(axis)) or value
+            for axis, value in cell.axes.items()
+        }
+        for cell in cells
+    ]
 
 
 def _mask(cells: Sequence[CellResult], verdict: Verdict) -> int:

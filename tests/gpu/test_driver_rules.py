@@ -42,7 +42,7 @@ def test_code_that_never_touches_the_gpu_does_not_pass(gpu):
         snippet, failure={"text": "late"}, matrix={"params.how": ["idles", "counts", "fails"]}
     )
     assert outcome.verdicts == ["error", "error", "different"]
-    assert "without using the GPU" in outcome.cells[1]["reason"]
+    assert "without being seen to use the GPU" in outcome.cells[1]["reason"]
     assert outcome.cells[2]["reason"] == "ValueError: early (the code had not used the GPU)"
     assert {cell["observed"]["device"] for cell in outcome.cells} == {"cpu"}
 
@@ -60,6 +60,26 @@ def test_workers_can_be_the_first_to_use_the_gpu(gpu):
         "passed",
         "passed",
     ]
+
+
+def test_a_worker_that_is_terminated_still_reports(gpu):
+    snippet = """
+        import cuda_calls, multiprocessing, os, time
+        def work(started):
+            cuda_calls.launch(os.environ["HARNESS_PARAM_BODY"])
+            started.set()
+            time.sleep(600)
+        started = multiprocessing.get_context("fork").Event()
+        multiprocessing.get_context("fork").Process(target=work, args=[started], daemon=True).start()
+        started.wait()
+    """
+    assert gpu(snippet, matrix={"params.body": ["", "trap;"]}).verdicts == ["passed", "reproduced"]
+
+
+def test_a_crash_does_not_claim_a_device(gpu):
+    cell = gpu("import cuda_calls, os; cuda_calls.device_count(); os.abort()").cell
+    assert cell["observed"]["device"] is None
+    assert "before it could report" in cell["reason"]
 
 
 def test_a_script_can_still_set_the_drivers_variables(gpu):

@@ -29,6 +29,15 @@ def test_a_gpu_that_goes_away_is_an_error(cli, stand_in):
     assert outcome.verdicts == ["passed", "error"]
 
 
+def test_a_users_files_do_not_blind_the_probe(cli, stand_in):
+    stand_in()
+    names = ["uuid.py", "platform.py"]
+    for name in names:
+        (cli.folder / name).write_text("raise SystemExit('shadowed')")
+    cli.command[1:] = ["-I", "-m", "harness"]
+    assert cli.run(USES_IT, device="gpu", files=names + ON_GPU["files"]).verdicts == ["passed"]
+
+
 def test_a_crash_of_nvml_costs_nothing(cli, stand_in):
     (stand_in().folder / "nvml-crashes").touch()
     cell = cli.run(USES_IT, matrix={"driver": "550"}, **ON_GPU).cell

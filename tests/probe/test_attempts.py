@@ -144,6 +144,8 @@ def test_pytest_is_judged_by_its_output(cli):
 def test_a_file_that_shadows_a_package_on_an_axis_is_an_error(cli):
     (cli.folder / "six.py").touch()
     cli.runtime = "venv"
-    cell = cli.run("import six", files=["six.py"], matrix={"packages.six": "1.16.0"}).cell
+    cell = cli.run(
+        "import os, six; os.abort()", files=["six.py"], matrix={"packages.six": "1.16.0"}
+    ).cell
     assert cell["verdict"] == "error"
     assert "six from /tmp/attempt/work" in cell["reason"]

@@ -60,6 +60,10 @@ def test_what_was_seen_outranks_what_was_locked():
     assert "7.6.3" in table([cell])
 
 
+def test_a_series_shows_its_release():
+    assert "1.2 (1.2.0)" in table([result("passed", {"torch": "1.2"}, stack=OLD)])
+
+
 WORDS = st.text("ab漢 \n\x1b\r", min_size=1, max_size=60)
 
 

@@ -1,3 +1,6 @@
+import sys
+import uuid
+
 import pytest
 
 
@@ -10,18 +13,38 @@ def test_it_says_what_it_cannot_enforce(cli):
     assert "can't enforce `network: false`, `memory`" in cli.run("pass", memory="1g").stderr
 
 
-def test_a_stack_that_the_code_changed_is_an_error_and_is_built_again(cli, index):
-    index.add("tool", "6.0.0")
-    matrix = {"packages.tool": "6.0.0"}
+def test_code_that_changes_its_stack_is_an_error_and_spoils_no_other_cell(cli, index):
+    index.add("tool", "6.0.0", code=f"# {uuid.uuid4()}\n")
+    for version in ("1.0.0", "2.0.0"):
+        index.add("other", version)
     snippet = """
         import os, tool
-        site = os.path.dirname(tool.__path__[0])
-        os.rename(site + "/tool-6.0.0.dist-info", site + "/tool-7.0.0.dist-info")
+        if os.environ["HARNESS_PARAM_PATCH"] == "true":
+            open(tool.__file__, "a").write("raise SystemExit('patched')")
     """
-    cell = cli.run(snippet, matrix=matrix).cell
-    assert cell["verdict"] == "error"
-    assert "tool 7.0.0, not 6.0.0" in cell["reason"]
-    assert cli.run("import tool", matrix=matrix).verdicts == ["passed"]
+    matrix = {"packages.other": ["1.0.0", "2.0.0"], "params.patch": [False, True, "again"]}
+    outcome = cli.run(snippet, requires=["tool"], matrix=matrix)
+    assert outcome.verdicts == ["passed", "error", "passed"] * 2
+    assert "changed during the attempt" in outcome.cells[1]["reason"]
+
+
+@pytest.mark.parametrize(
+    ("line", "verdict"),
+    [
+        ("PYTHONPATH=. python x.py", "reproduced"),
+        ("python -I x.py", "reproduced"),
+        ("{other} x.py", "error"),
+        ("{other} -I x.py", "error"),
+        ("python -c pass; {other} x.py", "error"),
+        ("{other} {tool}; python x.py", "reproduced"),
+    ],
+)
+def test_the_code_must_run_in_the_stacks_python(cli, line, verdict):
+    (cli.folder / "x.py").write_text("{}[1]")
+    (cli.folder / "tool.py").touch()
+    command = ["sh", "-c", line.format(other=sys.executable, tool=cli.folder / "tool.py")]
+    keys = {"files": ["x.py"], "failure": {"exception": "KeyError"}, "matrix": {"python": "3.11"}}
+    assert cli.run(command=command, **keys).verdicts == [verdict]
 
 
 def test_code_that_imports_torch_needs_a_torch_axis(cli):

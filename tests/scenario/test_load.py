@@ -159,6 +159,8 @@ def test_anchors_and_merges(read):
         ("setup: [id]", 2, "not supported"),
         ("name: !!python/name:os.system", 2, "tag"),
         ("---\nsnippet: pass", 3, "second YAML document"),
+        ("matrix:\n  torch: 1.2.0\n  exclude: [{cuda: 10.0}]", 4, "no axis `cuda`"),
+        ("requires: ['six; python_version ~= \"x\"']", 2, "not a requirement"),
         ("```", 2, "Markdown fence"),
         ("name:\xa0a\nrepeat: 1", 3, "no-break space on line 2"),
         ("failure:\n  text: \u201cboom\u201d", 3, "curly quotes"),

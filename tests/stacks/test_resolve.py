@@ -85,6 +85,12 @@ def test_cudnn_is_swapped_by_its_axis_or_as_a_package(cli, releases):
     }
 
 
+def test_torch_that_comes_through_requires_gets_the_same_care(cli, releases):
+    releases.add("vision", "1.0", "2024-03-27", requires=["torch==2.2.2"])
+    outcome = cli.plan(requires=["vision"])
+    assert (outcome.cell["stack"]["cuda"], locked(outcome)["numpy"]) == ("12.1", "1.26.4")
+
+
 def test_a_release_newer_than_the_catalog_is_read_from_the_index(cli, releases):
     releases.add("nvidia-cuda-runtime", "14.1.7", "2030-01-01")
     for version in ("10.2.0.5", "10.1.0.5"):

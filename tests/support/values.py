@@ -71,7 +71,7 @@ def case(*failure, device="cpu", sealed=True, **scenario):
 
 def attempt(**fields):
     return Attempt(
-        **{"python": "3.11.9", "prefix": "/opt/venv", "packages": {"torch": "2.3.0"}, **fields}
+        **{"python": "3.11.9", "prefixes": ("/opt/venv",), "packages": {"torch": "2.3.0"}, **fields}
     )
 
 

@@ -38,7 +38,7 @@ HANG = {"exit_code": None, "timed_out": True}
         (raising(CUDNN, **HANG), [SOUGHT], "reproduced"),
         (raising("other"), [Signature(hang=True)], "different"),
         (raising("other"), [Signature(output=OutputRule({}, 0, 0))], "different"),
-        (attempt(python=None, prefix=None), [], "error"),
+        (attempt(python=None, prefixes=()), [], "error"),
         (attempt(exit_code=None, not_started="pytest: not found"), [], "error"),
     ],
 )
@@ -70,6 +70,8 @@ def test_a_command_is_searched_whole_but_not_in_the_source_that_pytest_quotes():
         ),
         (raising("unable to write to file </torch_18_1>: No space left on device"), "shm_size"),
         (attempt(exit_code=None, signal="SIGBUS", shm_full=True), "shm_size"),
+        (attempt(exit_code=1, output="/opt/venv/bin/python: No module named pytest"), "not start"),
+        (attempt(exit_code=127, output="sh: 1: pytest: not found\n"), "not start"),
         (raising("'getpwuid(): uid not found: 1234'", "KeyError"), "no name"),
         (raising("libGL.so.1: cannot open shared object file: No such file"), "lacks a library"),
         (
@@ -106,7 +108,7 @@ def test_an_early_warning_about_a_library_is_no_fault():
         {"libraries": (*DESCRIPTION.libraries, f"{SITE}/torch/lib/libcudnn_cnn_infer.so.8")},
         {"modules": (("torch", "/tmp/attempt/work"),)},
         {"packages": {"torch": "2.3.1"}},
-        {"prefix": "/usr"},
+        {"prefixes": ("/opt/venv", "/usr")},
     ],
 )
 @pytest.mark.parametrize("make", [attempt, lambda **fields: raising(CUDNN, **fields)])
@@ -142,6 +144,17 @@ def test_a_gpu_that_the_cell_was_not_given_is_an_error():
     assert judge(attempt(gpus_used=(other,)), case(device="gpu")).verdict is Verdict.ERROR
 
 
+def test_any_failure_of_a_gpu_cell_is_one_on_the_gpu():
+    assert judge(raising("early"), case(device="gpu")).verdict is Verdict.DIFFERENT
+    assert judge(raising("late", gpus_used=(GPU,)), case(device="gpu")).verdict == "reproduced"
+
+
+def test_a_regex_that_backtracks_is_an_error(monkeypatch):
+    monkeypatch.setattr("harness.verdicts.failure._REGEX_SECONDS", 0.05)
+    judgement = judge(raising("a" * 200 + "!"), case(Signature(regex="(a|aa)+$")))
+    assert judgement.verdict is Verdict.ERROR
+
+
 def test_of_mixed_attempts():
     order = [Verdict(v) for v in ("reproduced", "error", "different", "timeout", "passed")]
     for position, verdict in enumerate(order):
@@ -157,6 +170,7 @@ def test_of_mixed_attempts():
         ("loss 1.0", "loss nan", False),
         ("nan", "nan", True),
         ("2", "0", False),
+        ("16777216", "16777217", False),
         ("a1000000", "a1000001", False),
         ("1.1000000.1", "1.1000001.1", False),
         ("step=1.0000001s", "step=1.0000002s", True),
@@ -164,4 +178,4 @@ def test_of_mixed_attempts():
     ],
 )
 def test_outputs(one, other, same):
-    assert (output.difference(one, other, OutputRule({}, 1e-5, 0)) is None) is same
+    assert (output.difference(one, other, OutputRule({}, None, 0)) is None) is same

@@ -60,6 +60,14 @@ def test_the_rule(letters, axes, expected):
     assert summarise(cells(letters, axes)) == expected
 
 
+def test_a_series_beside_one_of_its_releases_is_named_by_what_ran():
+    every = [
+        result("reproduced", {"torch": "1.13"}, observed={"torch": "1.13.1"}),
+        result("passed", {"torch": "1.13.0"}, observed={"torch": "1.13.0"}),
+    ]
+    assert summarise(every) == "reproduces when torch >= 1.13.1"
+
+
 def holds(rule, axes):
     """Reads the rule as a person would."""
 

@@ -1,6 +1,7 @@
 PYTHON ?= python3
 RUNTIME ?= auto
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 .PHONY: run test test-full gpu-check lint base-image
 
@@ -13,10 +14,10 @@ run: .venv/installed
 	fi
 
 test: .venv/installed-test
-	$(BIN)/pytest
+	$(PYTEST)
 
 test-full: .venv/installed-test
-	$(BIN)/pytest -m 'not gpu'
+	$(PYTEST) -m 'not gpu'
 
 # RUNTIME=current checks the torch of $(PYTHON), so it runs there: pip install '.[test]' first.
 gpu-check: $(if $(filter current,$(RUNTIME)),,.venv/installed-test)

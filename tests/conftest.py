@@ -12,6 +12,8 @@ from tests.support.cli import ROOT, Cli
 from tests.support.index import LocalIndex
 from tests.support.needs import missing
 
+BASE = "harness-base:local"
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -51,8 +53,12 @@ def _succeeds(*command, env=None):
 def _engine(name, env=None):
     if not _succeeds(name, "info", env=env):
         missing(name, f"no {name} engine answers")
-    has_base = _succeeds(name, "image", "inspect", "harness-base:local", env=env)
-    if not has_base and shutil.which("mmdebstrap"):
+    if _succeeds(name, "image", "inspect", BASE, env=env):
+        return name
+    if _succeeds("docker", "image", "inspect", BASE):
+        image = subprocess.check_output(["docker", "save", BASE])
+        subprocess.run([name, "load"], input=image, check=True, env=env)
+    elif shutil.which("mmdebstrap"):
         subprocess.run([ROOT / "scripts/base-image.sh", name], check=True, env=env)
     return name
 

@@ -6,9 +6,8 @@ import platform
 import pytest
 
 from harness import __version__
-from tests.support.cli import ROOT, Cli
+from tests.support.cli import CUDA_CALLS, Cli
 
-CUDA_CALLS = str(ROOT / "tests/support/cuda_calls.py")
 RUNTIME = os.environ.get("HARNESS_TESTS_RUNTIME", "auto")
 
 found = {}

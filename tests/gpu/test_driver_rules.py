@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from tests.support.cli import ROOT
+from tests.support.cli import CUDA_CALLS
 
 USES_IT = "import cuda_calls; cuda_calls.launch()"
 
@@ -108,7 +108,7 @@ def test_two_runs_never_have_a_gpu_at_once(gpu, cli):
     path = cli.write(
         snippet,
         device="gpu",
-        files=[str(ROOT / "tests/support/cuda_calls.py")],
+        files=[CUDA_CALLS],
         matrix={"params.n": [1, 2]},
     )
     runs = [

@@ -3,10 +3,10 @@
 import shutil
 
 from tests.stand_ins.driver import H100, T4
-from tests.support.cli import ROOT
+from tests.support.cli import CUDA_CALLS
 
 USES_IT = "import cuda_calls; cuda_calls.launch()"
-ON_GPU = {"device": "gpu", "files": [str(ROOT / "tests/support/cuda_calls.py")]}
+ON_GPU = {"device": "gpu", "files": [CUDA_CALLS]}
 
 
 def test_the_attempt_that_wedges_a_gpu_keeps_its_verdict_and_later_ones_are_errors(cli, stand_in):

@@ -12,11 +12,11 @@ from pathlib import Path
 import pypi_simple
 import pytest
 
-from tests.support.cli import ROOT, Cli
+from tests.support.cli import CUDA_CALLS, ROOT, Cli
 from tests.support.index import LocalIndex
-from tests.support.needs import missing, x86_64_only
+from tests.support.needs import missing, shares_engines, x86_64_only
 
-pytestmark = x86_64_only
+pytestmark = [x86_64_only, shares_engines]
 full = pytest.mark.full
 
 MEASURED = {
@@ -152,7 +152,7 @@ def test_ptx_is_compiled_outside_the_timeout_on_a_stand_in_gpu(cli, stand_in):
     stand_in()
     cli.runtime = "venv"
     snippet = "import cuda_calls; cuda_calls.launch()"
-    files = [str(ROOT / "tests/support/cuda_calls.py")]
+    files = [CUDA_CALLS]
     outcome = cli.run(
         snippet, device="gpu", files=files, matrix={"torch": "1.2.0", "params.n": [1, 2]}
     )

@@ -10,10 +10,11 @@ from pathlib import Path
 import pytest
 
 from tests.stand_ins.driver import H100, T4, StandInDriver
-from tests.support.cli import ROOT, wait_until
+from tests.support.cli import CUDA_CALLS, wait_until
 from tests.support.index import wheel
+from tests.support.needs import shares_engines
 
-CUDA_CALLS = str(ROOT / "tests/support/cuda_calls.py")
+pytestmark = shares_engines
 
 
 def output(*command):
@@ -112,7 +113,7 @@ def test_an_index_password_is_used_and_never_written(cli, docker, index):
     assert not any("s3cret" in text for text in (outcome.stdout, outcome.stderr, *written))
 
 
-@pytest.mark.parametrize("builder", ["classic", "buildkit"])
+@pytest.mark.parametrize("builder", ["classic", pytest.param("buildkit", marks=pytest.mark.full)])
 def test_plain_docker_build_accepts_a_rendered_context(cli, docker, builder):
     client = "docker"
     if builder == "buildkit" and subprocess.run([client, "buildx"], capture_output=True).returncode:

@@ -6,6 +6,9 @@ import signal
 import subprocess
 
 from tests.support.cli import ROOT, wait_until
+from tests.support.needs import shares_engines
+
+pytestmark = shares_engines
 
 ENDINGS = """
     import os, signal, time

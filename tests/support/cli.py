@@ -14,6 +14,7 @@ import yaml
 from harness.settings import this_machine
 
 ROOT = Path(__file__).parents[2]
+CUDA_CALLS = str(ROOT / "tests/support/cuda_calls.py")
 
 
 @dataclass

@@ -9,6 +9,9 @@ x86_64_only = pytest.mark.skipif(
     platform.machine() != "x86_64", reason="old torch wheels exist for x86-64 only"
 )
 
+# They build on each other's images, and count the engines' containers.
+shares_engines = pytest.mark.xdist_group("engines")
+
 
 def missing(what, reason):
     """CI lists what it has set up, so that a test can't be skipped there unnoticed."""

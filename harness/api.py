@@ -1,5 +1,6 @@
 """What the commands call."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -78,21 +79,26 @@ def run(
         return scheduler.run_cells(context, chosen, cells, opened, options or Options()), path
 
 
-def report(progress: Progress, paths: Sequence[Path]) -> tuple[Results, Path | None]:
-    """The merged results, and the folder that their logs are relative to, if there is just one."""
+def report(progress: Progress, paths: Sequence[Path]) -> tuple[Results, Path]:
+    """The merged results, and the folder that their logs are relative to."""
     files = [path / format.FILE_NAME if path.is_dir() else path for path in paths]
     runs = [format.read(file)[0] for file in files]
     if len(runs) == 1:
         return runs[0], files[0].parent
+    folders = [file.parent.resolve() for file in files]
+    common = Path(os.path.commonpath(folders))
     merged, conflicts = merge(
-        [format.with_logs_under(run, file.parent) for run, file in zip(runs, files, strict=True)]
+        [
+            format.with_logs_under(run, each.relative_to(common))
+            for run, each in zip(runs, folders, strict=True)
+        ]
     )
     for earlier, later in conflicts:
         progress.say(
             f"{later.scenario}, {axes_text(later.axes)}: {earlier.verdict} in one run and "
             f"{later.verdict} in a later one, which is shown"
         )
-    return merged, None
+    return merged, common
 
 
 def _plans(context: Context, selection: Selection) -> list[planning.Planned | planning.Refused]:
@@ -132,4 +138,4 @@ def _cells(scenarios: Sequence[Scenario], selection: Selection, resolver: Resolv
         for scenario in scenarios
         for axes in matrix.expand(scenario.matrix, resolver.releases)
     ]
-    return matrix.only(cells, selection.only)
+    return matrix.only(cells, selection.only, resolver.releases)

@@ -275,6 +275,7 @@ class Attempt:
     stacks: str = ""
     raised: tuple[Raised, ...] = ()
     not_started: str | None = None
+    program_in_stack: bool = False  # the command is one that the stack installed
     all_reported: bool = True  # no Python process died before its report
     python: str | None = None  # the version of the first Python process
     prefixes: tuple[str, ...] = ()  # the environments of all, but for the system's own tools

@@ -141,9 +141,11 @@ class Supervisor:
         command = self.job["command"]
         if command[0] in ("python", "python3"):
             command[0] = sys.executable
+        env = self.environment()
+        program = shutil.which(command[0], path=env["PATH"]) or ""
         started, kills = time.monotonic(), family.out_of_memory_kills()
         try:
-            process = self.start(command, self.path("work"), self.environment())
+            process = self.start(command, self.path("work"), env)
         except OSError as error:
             return {"exit_code": None, "not_started": "{}: {}".format(command[0], error.strerror)}
         ended = self.watch(process, self.job["timeout"], self.stdout, self.output, self.sample)
@@ -162,6 +164,7 @@ class Supervisor:
             facts,
             exit_code=code if ended and code >= 0 else None,
             signal=_signal_name(-code) if ended and code < 0 else None,
+            program_in_stack=os.path.dirname(program) == os.path.dirname(sys.executable),
             timed_out=not ended,
             out_of_memory=family.out_of_memory_kills() > kills,
             seconds=round(seconds, 3),

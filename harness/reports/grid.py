@@ -13,7 +13,7 @@ from harness.versions import is_series
 
 WIDTH = 80
 _GAP = 2
-_STACK_FACTS = ("python", "cuda", "cudnn")
+_STACK_FACTS = ("torch", "python", "cuda", "cudnn", "channel")
 
 Row = dict[str, str]
 
@@ -37,7 +37,7 @@ def verdict_text(cell: CellResult) -> str:
 
 def _row(cell: CellResult, axes: Sequence[str]) -> Row:
     """The axes as asked for, then the rest of the stack."""
-    row = {fact: value_text(cell.resolved(fact) or "-") for fact in (*_STACK_FACTS, "channel")}
+    row = {fact: value_text(cell.resolved(fact) or "-") for fact in _STACK_FACTS}
     row |= {axis: "-" for axis in axes if axis not in row}
     for axis, written in cell.axes.items():
         resolved = cell.resolved(axis)
@@ -54,7 +54,7 @@ def _rows(cells: Sequence[CellResult]) -> tuple[list[str], list[Row]]:
         rows = [row | {"device": cell.device} for row, cell in zip(rows, cells, strict=True)]
     plain = {"-", "pypi"}
     derived = [n for n in rows[0] if n not in axes and {row[n] for row in rows} - plain]
-    order = [name for name in ("torch", *_STACK_FACTS, "channel") if name in (*axes, *derived)]
+    order = [name for name in _STACK_FACTS if name in (*axes, *derived)]
     order += [name for name in axes if name not in order]
     return axes, [{name: row[name] for name in order} for row in rows]
 

@@ -54,8 +54,11 @@ class CellRunner:
         except Unavailable as error:
             return plan.result(Verdict.UNTESTED, reason=str(error))
         except HarnessError as error:
-            log = write_error_log(self._folder, plan.cell, error)
-            return plan.result(Verdict.ERROR, reason=one_line(str(error), 900), log=log)
+            return self._error(plan, error)
+
+    def _error(self, plan: Planned, error: HarnessError) -> CellResult:
+        log = write_error_log(self._folder, plan.cell, error)
+        return plan.result(Verdict.ERROR, reason=one_line(str(error), 900), log=log)
 
     def _run(self, plan: Planned) -> CellResult:
         scenario = plan.cell.scenario
@@ -83,8 +86,7 @@ class CellRunner:
         except HarnessError as error:
             if not is_control:
                 raise
-            log = write_error_log(self._folder, plan.cell, error)
-            result = plan.result(Verdict.ERROR, reason=one_line(str(error), 900), log=log)
+            result = self._error(plan, error)
         return replace(_as_control(result) if is_control else result, fingerprint=key)
 
     def _host_for(self, cell: Cell) -> Host | None:

@@ -49,14 +49,10 @@ class VenvRuntime(LocalRuntime):
                 f"the stack is for {stack.platform} and this machine is {this_machine()}; "
                 f"pass --platform {this_machine()}"
             )
-        python = self._python_folder(stack)
-        with self.context.processes.holding(python.with_suffix(".lock")):
-            if not marks.if_intact(python):
-                marks.create(python, lambda: self._install_python(stack, python))
         folder = self.context.settings.home / "venvs" / stack.id
         location = str(folder / "bin" / "python")
         self._stacks[location] = stack
-        return location, self._ensure(stack, folder)
+        return location, digest(self._ensure(stack, folder))
 
     def run(self, location: str, job: Job) -> Attempt:
         """Code can change a stack here, so each attempt must find it, and leave it, whole."""
@@ -67,10 +63,13 @@ class VenvRuntime(LocalRuntime):
         before = self._ensure(stack, folder)
         attempt = super().run(location, job)
         with self.context.processes.holding(folder.with_suffix(".lock")):
-            after = self._mark_or_discard(stack, folder)
+            after = (
+                marks.if_intact(self._python_folder(stack)),
+                self._mark_or_discard(stack, folder),
+            )
         if after != before:
             raise HarnessError(
-                "the stack's files were changed during the attempt, so it will be built again; "
+                "the stack's files were changed during the attempt, by it or by one beside it; "
                 "only a container lets code change them",
                 attempt.output,
             )
@@ -80,10 +79,18 @@ class VenvRuntime(LocalRuntime):
         name = digest([package.sha256 for package in stack.interpreter])
         return self.context.settings.home / "pythons" / name
 
-    def _ensure(self, stack: Stack, folder: Path) -> str:
+    def _ensure(self, stack: Stack, folder: Path) -> tuple[str, str]:
+        """The marks of the stack's Python and of its environment."""
+        python = self._python_folder(stack)
+        with self.context.processes.holding(python.with_suffix(".lock")):
+            python_mark = marks.if_intact(python) or marks.create(
+                python, lambda: self._install_python(stack, python)
+            )
         with self.context.processes.holding(folder.with_suffix(".lock")):
-            mark = self._mark_or_discard(stack, folder)
-            return mark or marks.create(folder, lambda: self._install_packages(stack, folder))
+            mark = self._mark_or_discard(stack, folder) or marks.create(
+                folder, lambda: self._install_packages(stack, folder)
+            )
+        return python_mark, mark
 
     def _mark_or_discard(self, stack: Stack, folder: Path) -> str | None:
         mark = marks.if_intact(folder)

@@ -19,15 +19,13 @@ class ChoiceReader:
     def matrix(self, data: Mapping[str, Any]) -> Matrix:
         special, rest = self._split(("matrix",), data, ("exclude", "include"))
         product = self._choice(("matrix",), rest, defines=True)
-        parameters = [axis for axis in product.values if axis.startswith("params.")]
-        include = []
-        for location, entry in self._entries(special, "include"):
-            include.append(self._choice(location, entry, defines=True))
-            for axis in parameters:
-                if axis not in include[-1].values:
-                    self.document.complain(
-                        location, f"this `include` entry lacks `{axis}`; give it a value"
-                    )
+        entries = list(self._entries(special, "include"))
+        include = [self._choice(*each, defines=True) for each in entries]
+        parameters = [axis for axis in self.names.values() if axis.startswith("params.")]
+        for (location, _), entry in zip(entries, include, strict=True):
+            for axis in set(parameters) - set(entry.values):
+                problem = f"this `include` entry lacks `{axis}`; give it a value"
+                self.document.complain(location, problem)
         torch = product.values.get("torch", ())
         implied = ["cuda"] if any(map(axes.cuda_in_torch, torch)) else []
         exclude = [self._choice(*each, also=implied) for each in self._entries(special, "exclude")]

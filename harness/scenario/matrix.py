@@ -35,11 +35,23 @@ def expand(matrix: Matrix, releases: Releases) -> list[Axes]:
     for choice in _sources(matrix):
         exclude = matrix.exclude if choice is matrix.axes else ()
         for cell in _product(choice):
-            if not any(axes.fits(entry, cell) for entry in exclude):
+            if not any(_fits(entry, cell, releases) for entry in exclude):
                 cells.setdefault(frozenset(cell.items()), cell)
     if not cells:
         raise BadInput(f"{matrix.exclude[0].place}: `exclude` leaves no cell; narrow its entries")
     return list(cells.values())
+
+
+def _fits(choice: Choice, cell: Axes, releases: Releases) -> bool:
+    """Against anything finer than a series, a cell's series stands for its newest release."""
+    resolved = {}
+    for axis, wanted in choice.values.items():
+        value = cell.get(axis)
+        if not (value and axis.startswith(("torch", "packages.")) and versions.is_series(value)):
+            continue
+        if not all(versions.is_series(each or "") for each in wanted):
+            resolved[axis] = versions.select(value, releases(axis)) or value
+    return axes.fits(choice, cell, resolved)
 
 
 def _sources(matrix: Matrix) -> tuple[Choice, ...]:
@@ -73,7 +85,7 @@ def _without_ranges(choice: Choice, releases: Releases) -> Choice:
     return Choice(values, choice.place)
 
 
-def only(cells: Sequence[Cell], conditions: Sequence[str]) -> list[Cell]:
+def only(cells: Sequence[Cell], conditions: Sequence[str], releases: Releases) -> list[Cell]:
     """The cells that `--only AXIS=VALUE` leaves. Values of one axis are alternatives."""
     present = {axes.identity(axis): axis for cell in cells for axis in cell.axes}
     if any(axes.cuda_in_torch(cell.axes.get("torch")) for cell in cells):
@@ -85,7 +97,7 @@ def only(cells: Sequence[Cell], conditions: Sequence[str]) -> list[Cell]:
         except ValueError as error:
             raise BadInput(f"--only {condition}: {error}") from error
         wanted[axis] = (*wanted.get(axis, ()), *values)
-    kept = [cell for cell in cells if axes.fits(Choice(wanted), cell.axes)]
+    kept = [cell for cell in cells if _fits(Choice(wanted), cell.axes, releases)]
     if not kept:
         offered = "; ".join(
             f"{axis} is {', '.join(dict.fromkeys(str(cell.axes.get(axis)) for cell in cells))}"

@@ -13,6 +13,7 @@ from pydantic import (
     model_validator,
 )
 
+from harness import patterns
 from harness.scenario.axes import variable_name
 from harness.scenario.document import fold
 
@@ -52,8 +53,8 @@ def _schema(number: int) -> int:
 
 def _regex(pattern: str) -> str:
     try:
-        re.compile(pattern)
-    except (re.error, RecursionError, OverflowError) as error:
+        patterns.compiled(pattern)
+    except ValueError as error:
         raise ValueError(f"bad regex ({error}); escape it, or use `text` for plain words") from None
     return pattern
 

@@ -2,6 +2,7 @@
 
 import json
 import sys
+import tempfile
 from pathlib import Path
 
 from harness import versions
@@ -58,11 +59,14 @@ def solve(context: Context, spec: str, *, tarballs: bool = False) -> Packages:
 
 
 def install(context: Context, packages: Packages, prefix: Path) -> None:
-    _ask(context, {"packages": [to_plain(package) for package in packages], "prefix": str(prefix)})
+    """With no lasting cache, whose hard links would keep a change made to the installed files."""
+    with tempfile.TemporaryDirectory(dir=context.settings.home) as cache:
+        records = [to_plain(package) for package in packages]
+        _ask(context, {"packages": records, "prefix": str(prefix), "cache": cache})
 
 
 def _ask(context: Context, request: dict[str, object]) -> str:
-    request = {**request, "cache": str(context.settings.home / "conda")}
+    request = {"cache": str(context.settings.home / "conda"), **request}
     finished = context.processes.run(
         [sys.executable, Path(__file__).with_name("conda_worker.py"), json.dumps(request)],
         env=context.settings.installer_environment(),

@@ -67,7 +67,7 @@ async def _install(request: dict[str, Any]) -> None:
         )
         for package in request["packages"]
     ]
-    cache = Path(request["cache"], "packages")
+    cache = Path(request["cache"])
     await rattler.install(records, request["prefix"], cache_dir=cache, show_progress=False)
 
 

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from harness.errors import BadInput
 from harness.files import from_plain, to_plain
-from harness.model import CellResult, Results
+from harness.model import CellResult, Results, Verdict
 from harness.verdicts.summary import summarise_all
 
 SCHEMA = 1
@@ -46,8 +46,7 @@ def read(path: Path) -> tuple[Results, tuple[CellResult, ...]]:
             "upgrade the harness"
         )
     try:
-        # A null says no more than a missing key, except of a verdict.
-        cells = [_without_nulls(cell) for cell in document["cells"]]
+        cells = [_tolerated(cell) for cell in document["cells"]]
         results = from_plain(Results, document | {"cells": cells})
         return results, from_plain(tuple[CellResult, ...], document.get("earlier", ()))
     except ValidationError as error:
@@ -58,7 +57,12 @@ def read(path: Path) -> tuple[Results, tuple[CellResult, ...]]:
         raise BadInput(f"{path}: damaged results: `cells` is not a list of cells") from error
 
 
-def _without_nulls(cell: dict[str, Any]) -> dict[str, Any]:
+def _tolerated(cell: dict[str, Any]) -> dict[str, Any]:
+    """A later release's verdict is no answer to us, and a null says no more than a missing key."""
+    for key, why in (("verdict", "reason"), ("control", "control_reason")):
+        if isinstance(cell.get(key), str) and cell[key] not in list(Verdict):
+            reason = f"this version doesn't know the verdict `{cell[key]}`: {cell.get(why)}"
+            cell = cell | {key: Verdict.ERROR, why: reason}
     return {key: value for key, value in cell.items() if value is not None or key == "verdict"}
 
 

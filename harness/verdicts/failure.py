@@ -4,13 +4,11 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-import regex
-
+from harness import patterns
 from harness.model import Attempt, Raised, Signature
 from harness.text import last_lines, one_line, without_colour
 
 _LAST_OUTPUT_LINES = 50
-_REGEX_SECONDS = 3
 # After each of these comes quoted source: a traceback's frame, a warning, TorchScript's frame.
 _BEFORE_SOURCE = re.compile(r'[\s|]*(\[rank\d+\]:)?\s*File ".*", line \d+|\S.*:\d+: \w*Warning: ')
 _LINE_PREFIX = re.compile(r"^(\[rank\d+\]:|\s*\|)")
@@ -78,17 +76,12 @@ def matches(signature: Signature, attempt: Attempt, *, whole_output: bool) -> bo
     text, pattern = signature.text, signature.regex
     return (
         (not text or any(text in each for each in texts))
-        and (not pattern or any(_search(pattern, each) for each in texts))
+        and (not pattern or any(patterns.search(pattern, each) for each in texts))
         and signature.signal in (None, attempt.signal)
         and (
             not signature.exception or any(signature.exception in r.classes for r in attempt.raised)
         )
     )
-
-
-def _search(pattern: str, text: str) -> bool:
-    """Raises `TimeoutError`. A pattern that backtracks would freeze `re`, and Ctrl-C with it."""
-    return bool(regex.search(pattern, text, regex.MULTILINE, timeout=_REGEX_SECONDS))
 
 
 def describe(attempt: Attempt) -> str:

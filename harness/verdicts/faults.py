@@ -48,13 +48,6 @@ _FAULTS = (
     Fault(
         "a disk is full, or /dev/shm, which `shm_size` sets", re.compile(r"No space left on device")
     ),
-    Fault(
-        "the command could not start; `requires` installs packages, and `files` copies files",
-        re.compile(
-            r"(?m)^\S*python[\d.]*: (No module named|can't open file|Error while finding module)"
-            r"|^(\S*/)?(ba)?sh: .*: (command )?not found$"
-        ),
-    ),
     Fault("the attempt's user has no name", re.compile(r"getpwuid\(\): uid not found")),
     Fault(
         "the stack lacks a library",
@@ -64,6 +57,19 @@ _FAULTS = (
         ),
     ),
 )
+
+
+_LAUNCHER = re.compile(
+    r"\S*python[\d.]*: (No module named|can't open file|Error while finding module)"
+    r"|(\S*/)?(ba)?sh: .*: (command )?not found$"
+)
+
+
+def launch_failure(attempt: Attempt) -> str | None:
+    """What Python or a shell said, where a command ended because it found nothing to run."""
+    last = last_lines(attempt.output)
+    never_ran = attempt.exit_code in (1, 2, 127) and not attempt.raised and _LAUNCHER.match(last)
+    return one_line(last) if never_ran else None
 
 
 def own_fault(attempt: Attempt) -> str | None:

@@ -26,6 +26,9 @@ _PRECEDENCE = (
 )
 
 
+_NOT_STARTED = "the command could not start ({}); add what it needs to `requires` or `files`"
+
+
 @dataclass(frozen=True)
 class Case:
     """What an attempt was meant to be."""
@@ -57,15 +60,12 @@ def _not_as_asked(attempt: Attempt, case: Case) -> str | None:
     if attempt.unhealthy_before:
         return f"the GPU was not healthy before the attempt: {attempt.unhealthy_before}"
     if attempt.not_started:
-        return f"the command could not start ({attempt.not_started}); `requires` installs packages"
-    needs_python = case.scenario.command[0] in ("python", "python3")
-    if attempt.python is None and (
-        needs_python or case.request != StackRequest(case.request.platform)
-    ):
-        said = (
-            failure.describe(attempt) if failure.failed(attempt) else "-S hides it from the probe"
-        )
-        return f"the stack's Python was never seen to run ({said})"
+        return _NOT_STARTED.format(attempt.not_started)
+    is_python = case.scenario.command[0].startswith("python")
+    names_a_stack = case.request != StackRequest(case.request.platform)
+    if attempt.python is None and (is_python or (names_a_stack and not attempt.program_in_stack)):
+        said = f" ({failure.describe(attempt)})" if failure.failed(attempt) else ""
+        return f"the stack's Python was never seen to run{said}"
     wrong = identity.impostors(
         attempt, case.request, case.stack, case.description, sealed=case.sealed
     )
@@ -96,7 +96,8 @@ def _judge_failure(attempt: Attempt, case: Case) -> Judgement:
         reason += f" (it left the GPU unhealthy: {attempt.unhealthy_after})"
     # "Any failure" of a GPU cell is not one that came before the GPU was used.
     never_on_gpu = case.device == "gpu" and not attempt.gpus_used and attempt.all_reported
-    sought = scenario.failure or (() if never_on_gpu else (Signature(),))
+    not_launched = scenario.is_command and faults.launch_failure(attempt)
+    sought = scenario.failure or (() if never_on_gpu or not_launched else (Signature(),))
     try:
         if any(failure.matches(each, attempt, whole_output=scenario.is_command) for each in sought):
             return Judgement(Verdict.REPRODUCED, reason)
@@ -104,6 +105,8 @@ def _judge_failure(attempt: Attempt, case: Case) -> Judgement:
         return Judgement(
             Verdict.ERROR, f"`regex` takes too long on this error; simplify it: {reason}"
         )
+    if not_launched:
+        return Judgement(Verdict.ERROR, _NOT_STARTED.format(not_launched))
     return Judgement(Verdict.TIMEOUT if attempt.timed_out else Verdict.DIFFERENT, reason)
 
 

@@ -28,6 +28,16 @@ def test_code_that_changes_its_stack_is_an_error_and_spoils_no_other_cell(cli, i
     assert "changed during the attempt" in outcome.cells[1]["reason"]
 
 
+def test_a_change_to_the_shared_python_is_undone_too(cli):
+    snippet = """
+        import os, this
+        if os.environ["HARNESS_PARAM_PATCH"] == "true":
+            open(this.__file__, "a").write("raise SystemExit('patched')")
+    """
+    matrix = {"python": "3.13", "params.patch": [True, False]}
+    assert cli.run(snippet, matrix=matrix).verdicts == ["error", "passed"]
+
+
 @pytest.mark.parametrize(
     ("line", "verdict"),
     [

@@ -161,6 +161,7 @@ def test_anchors_and_merges(read):
         ("---\nsnippet: pass", 3, "second YAML document"),
         ("matrix:\n  torch: 1.2.0\n  exclude: [{cuda: 10.0}]", 4, "no axis `cuda`"),
         ("requires: ['six; python_version ~= \"x\"']", 2, "not a requirement"),
+        ("matrix:\n  include:\n    - {params.a: 1}\n    - {params.b: 1}", 4, "lacks `params.b`"),
         ("```", 2, "Markdown fence"),
         ("name:\xa0a\nrepeat: 1", 3, "no-break space on line 2"),
         ("failure:\n  text: \u201cboom\u201d", 3, "curly quotes"),

@@ -50,6 +50,12 @@ def test_exclude_takes_partial_matches_and_include_adds_after_it():
     ]
 
 
+def test_exclude_takes_a_series_as_its_newest_release():
+    torch = choice(torch=["1.7", "1.8.0"])
+    assert cells(torch, [choice(torch=["1.7.1"])]) == [{"torch": "1.8.0"}]
+    assert len(cells(torch, [choice(torch=["<1.7.1"])])) == 2
+
+
 def test_no_matrix_is_one_cell_and_include_alone_is_its_entries():
     assert cells(choice()) == [{}]
     assert cells(choice(), include=[choice(torch=["1.4.0"])]) == [{"torch": "1.4.0"}]
@@ -92,7 +98,9 @@ def test_only():
     ]
 
     def kept(*conditions):
-        return [tuple(cell.axes.values()) for cell in only(every, conditions)]
+        return [
+            tuple(cell.axes.values()) for cell in only(every, conditions, lambda axis: RELEASES)
+        ]
 
     assert kept("torch=v1.4.0", "Torch=1.10", "params.on=True") == [
         ("1.4.0", "true"),

@@ -23,6 +23,9 @@ def test_new_keys_are_passed_over_and_few_are_needed(tmp_path):
     path = tmp_path / "results.json"
     path.write_text(json.dumps({"schema": 1, "kind": "run", "new": 1, "cells": [cell]}))
     assert format.read(path)[0].cells[0].verdict == "passed"
+    path.write_text(path.read_text().replace("passed", "flaky"))
+    [cell] = format.read(path)[0].cells
+    assert (cell.verdict, "`flaky`" in cell.reason) == ("error", True)
 
 
 @pytest.mark.parametrize(

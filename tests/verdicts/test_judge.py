@@ -1,7 +1,9 @@
+import re
 from dataclasses import replace
 
 import pytest
 
+from harness import patterns
 from harness.model import Gpu, Judgement, OutputRule, Signature, StackRequest, Verdict
 from harness.verdicts import identity, output
 from harness.verdicts.judge import combine, judge
@@ -70,8 +72,6 @@ def test_a_command_is_searched_whole_but_not_in_the_source_that_pytest_quotes():
         ),
         (raising("unable to write to file </torch_18_1>: No space left on device"), "shm_size"),
         (attempt(exit_code=None, signal="SIGBUS", shm_full=True), "shm_size"),
-        (attempt(exit_code=1, output="/opt/venv/bin/python: No module named pytest"), "not start"),
-        (attempt(exit_code=127, output="sh: 1: pytest: not found\n"), "not start"),
         (raising("'getpwuid(): uid not found: 1234'", "KeyError"), "no name"),
         (raising("libGL.so.1: cannot open shared object file: No such file"), "lacks a library"),
         (
@@ -93,6 +93,35 @@ def test_our_own_faults_are_never_reproductions(seen, words):
     judgement = judge(seen, case())
     assert judgement.verdict is Verdict.ERROR
     assert words in judgement.reason
+
+
+@pytest.mark.parametrize(
+    ("seen", "signatures", "verdict"),
+    [
+        (attempt(exit_code=1, output="/opt/venv/bin/python: No module named pytest"), [], "error"),
+        (attempt(exit_code=127, output="sh: 1: pytest: not found\n"), [SOUGHT], "error"),
+        (
+            attempt(exit_code=1, output="python: No module named imp"),
+            [Signature(text="named imp")],
+            "reproduced",
+        ),
+        (
+            attempt(exit_code=None, signal="SIGSEGV", output="sh: 1: nvcc: not found"),
+            [],
+            "reproduced",
+        ),
+        (attempt(python=None, prefixes=(), program_in_stack=True), [], "passed"),
+        (attempt(python=None, prefixes=()), [], "error"),
+    ],
+)
+def test_whether_a_command_ran_anything(seen, signatures, verdict):
+    assert judge(seen, case(*signatures, is_command=True, command=("tool",))).verdict == verdict
+
+
+@pytest.mark.parametrize("pattern", ["load {e}", "{e}", r"a{2}b{,1}c{1,}\{", "x{i}|[{]s}", "a{}"])
+@pytest.mark.parametrize("text", ["load {e}", "load it", "aac{", "x3", "{s}", "a{}"])
+def test_a_regex_means_what_it_means_to_python(pattern, text):
+    assert patterns.search(pattern, text) == bool(re.search(pattern, text))
 
 
 def test_an_early_warning_about_a_library_is_no_fault():
@@ -150,7 +179,7 @@ def test_any_failure_of_a_gpu_cell_is_one_on_the_gpu():
 
 
 def test_a_regex_that_backtracks_is_an_error(monkeypatch):
-    monkeypatch.setattr("harness.verdicts.failure._REGEX_SECONDS", 0.05)
+    monkeypatch.setattr("harness.patterns._SECONDS", 0.05)
     judgement = judge(raising("a" * 200 + "!"), case(Signature(regex="(a|aa)+$")))
     assert judgement.verdict is Verdict.ERROR
 

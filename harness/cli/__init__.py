@@ -2,6 +2,7 @@
 
 import signal
 import sys
+import traceback
 from typing import Any
 
 import click
@@ -39,12 +40,15 @@ class _Harness(click.Group):
             return super().invoke(ctx)
         except BadInput as error:
             message, code = str(error), ExitCode.BAD_INPUT
-        except BrokenPipeError:
+        except (BrokenPipeError, click.ClickException, click.exceptions.Exit):
             raise
         except (HarnessError, OSError) as error:
             message, code = f"error: {error}", ExitCode.INCOMPLETE
         except KeyboardInterrupt:
             message, code = "Interrupted.", ExitCode.INTERRUPTED
+        except Exception:
+            # Python's own exit code, 1, would read as a broken expectation.
+            message, code = traceback.format_exc(), ExitCode.INCOMPLETE
         click.echo(printable(without_credentials(message)), err=True)
         sys.exit(code)
 

@@ -32,6 +32,14 @@ def test_a_bad_flag_exits_2(cli, flag):
     assert cli.run("pass", flag).code == 2
 
 
+def test_a_fault_of_the_harness_is_incomplete_and_not_a_broken_expectation(cli):
+    code = "import harness.api, harness.cli; harness.api.plan = None; harness.cli.main()"
+    cli.command[1:] = ["-c", code]
+    process = cli.start("plan", cli.write("pass"))
+    assert "TypeError" in process.communicate()[1]
+    assert process.returncode == 3
+
+
 def test_a_snippets_error_cannot_drive_the_terminal(cli):
     path = cli.write(r"raise ValueError('\x1b]0;title\x07\x1b[2J[red]text')")
     outcome = cli("run", path, "--runtime=current")

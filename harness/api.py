@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -133,9 +134,10 @@ def _located(path: Path) -> Path:
 
 
 def _cells(scenarios: Sequence[Scenario], selection: Selection, resolver: Resolver) -> list[Cell]:
+    releases = cache(resolver.releases)  # `exclude` and --only may ask for every cell
     cells = [
         Cell(scenario, axes)
         for scenario in scenarios
-        for axes in matrix.expand(scenario.matrix, resolver.releases)
+        for axes in matrix.expand(scenario.matrix, releases)
     ]
-    return matrix.only(cells, selection.only, resolver.releases)
+    return matrix.only(cells, selection.only, releases)

@@ -14,6 +14,8 @@ from harness.files import digest
 Device = Literal["gpu", "cpu"]
 # Flat axis names (`torch`, `packages.numpy`) to values. None is an `env` variable left unset.
 Axes = Mapping[str, str | None]
+# The axes that are also fields of a stack, in the order that the table shows them.
+STACK_AXES = ("torch", "python", "cuda", "cudnn", "channel")
 
 
 class Verdict(str, Enum):
@@ -226,6 +228,13 @@ class Host:
     problem: str | None = None  # why there is no GPU
     advice: str | None = None
 
+    @property
+    def label(self) -> str:
+        if not self.gpus:
+            return f"No GPU found: {self.problem}."
+        names = ", ".join(gpu.name for gpu in self.gpus)
+        return f"GPU: {names}; driver {self.driver or 'of unknown version'}"
+
 
 # Attempts
 
@@ -337,7 +346,7 @@ class CellResult:
         seen = self.observed or {}
         if axis.startswith("packages."):
             value = (seen.get("packages") or {}).get(axis.removeprefix("packages."))
-        elif axis in ("python", "torch", "cuda", "cudnn", "channel"):
+        elif axis in STACK_AXES:
             value = seen.get(axis) or getattr(self.stack, axis, None)
         else:
             value = None

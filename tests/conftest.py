@@ -13,6 +13,7 @@ from tests.support.index import LocalIndex
 from tests.support.needs import missing
 
 BASE = "harness-base:local"
+ENGINES = ("docker", "podman")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -73,21 +74,26 @@ def podman():
     return _engine("podman")
 
 
-@pytest.fixture(params=["docker", "podman"])
-def engine(request, cli):
-    """`cli` runs in each engine in turn."""
-    cli.runtime = request.getfixturevalue(request.param)
-    cli.env["HARNESS_BUILD_NETWORK"] = "host"
-    return cli.runtime
+@pytest.fixture
+def use(request, cli):
+    """Call it to make `cli` run in a runtime. It skips where that engine is missing."""
+
+    def use(name):
+        cli.runtime = request.getfixturevalue(name) if name in ENGINES else name
+        cli.env["HARNESS_BUILD_NETWORK"] = "host"
+        return name
+
+    return use
 
 
-@pytest.fixture(params=["docker", "podman", "venv", "current"])
-def runtime(request, cli):
-    """`cli` runs in each runtime in turn."""
-    is_engine = request.param in ("docker", "podman")
-    cli.runtime = request.getfixturevalue(request.param) if is_engine else request.param
-    cli.env["HARNESS_BUILD_NETWORK"] = "host"
-    return cli.runtime
+@pytest.fixture(params=ENGINES)
+def engine(request, use):
+    return use(request.param)
+
+
+@pytest.fixture(params=[*ENGINES, "venv", "current"])
+def runtime(request, use):
+    return use(request.param)
 
 
 @pytest.fixture(scope="session")

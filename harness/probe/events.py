@@ -35,7 +35,8 @@ def summarise(path: str, own_prefix: str) -> Dict[str, Any]:
             running.discard(pid)
         elif kind == "loaded":
             libraries.update(event["libraries"])
-            modules.update(event["modules"])
+        elif kind == "module":
+            modules.add((event["name"], event["folder"]))
         elif kind == "gpu":
             gpus[event["gpu"]["uuid"]] = event["gpu"]
         elif kind == "gpu_error":

@@ -112,7 +112,7 @@ class Hook:
         terminate = popen_fork.Popen.terminate
 
         def report_and_terminate(child: "Any") -> None:
-            if child.poll() is None and _drivers(loaded.nvidia_libraries(str(child.pid))):
+            if child.poll() is None and loaded.drivers(loaded.nvidia_libraries(str(child.pid))):
                 os.kill(child.pid, _REPORT_SIGNAL)
                 deadline = time.monotonic() + _REPORT_SECONDS
                 while child.poll() is None and time.monotonic() < deadline:
@@ -134,7 +134,7 @@ class Hook:
         """Said at import, since the process may crash before it can report."""
 
         def report(name: str, path: str) -> None:
-            self.write("loaded", libraries=[], modules=[(name, loaded.folder_of(path))])
+            self.write("module", name=name, folder=loaded.folder_of(path))
 
         for name in os.environ.get("HARNESS_PROBE_MODULES", "").split():
             self.imports.tell_origin(name, report)
@@ -157,11 +157,11 @@ class Hook:
             return
         self.reported_pid = os.getpid()
         libraries = loaded.nvidia_libraries()
-        self.write("loaded", libraries=libraries, modules=[])
+        self.write("loaded", libraries=libraries)
         if os.getpid() == self.first_pid:
             packages = {name: found[0] for name, found in loaded.distributions().items()}
             self.write("state", packages=packages, settings=_settings())
-        for path in _drivers(libraries):
+        for path in loaded.drivers(libraries):
             self.report_gpus(path)
         self.write("exit")
 
@@ -183,10 +183,6 @@ class Hook:
             self.write("gpu_error", error=str(error))
         except (OSError, AttributeError):
             pass  # Not a driver that anything could have run on.
-
-
-def _drivers(libraries: "list[str]") -> "list[str]":
-    return [path for path in libraries if os.path.basename(path).startswith("libcuda.so")]
 
 
 def _runs_a_system_script(folder: str) -> bool:

@@ -21,6 +21,10 @@ def nvidia_libraries(pid: str = "self") -> "list[str]":
     )
 
 
+def drivers(libraries: "tuple[str, ...] | list[str]") -> "list[str]":
+    return [path for path in libraries if os.path.basename(path).startswith("libcuda.so")]
+
+
 def canonical(name: str) -> str:
     return "-".join(filter(None, name.lower().replace(".", "_").replace("-", "_").split("_")))
 

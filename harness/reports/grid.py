@@ -6,14 +6,13 @@ from dataclasses import dataclass
 
 from rich.cells import cell_len
 
-from harness.model import CellResult
+from harness.model import STACK_AXES, CellResult
 from harness.text import axes_text, size, value_text
 from harness.verdicts.expectations import is_unexpected
 from harness.versions import is_series
 
 WIDTH = 80
 _GAP = 2
-_STACK_FACTS = ("torch", "python", "cuda", "cudnn", "channel")
 
 Row = dict[str, str]
 
@@ -37,7 +36,7 @@ def verdict_text(cell: CellResult) -> str:
 
 def _row(cell: CellResult, axes: Sequence[str]) -> Row:
     """The axes as asked for, then the rest of the stack."""
-    row = {fact: value_text(cell.resolved(fact) or "-") for fact in _STACK_FACTS}
+    row = {fact: value_text(cell.resolved(fact) or "-") for fact in STACK_AXES}
     row |= {axis: "-" for axis in axes if axis not in row}
     for axis, written in cell.axes.items():
         resolved = cell.resolved(axis)
@@ -54,7 +53,7 @@ def _rows(cells: Sequence[CellResult]) -> tuple[list[str], list[Row]]:
         rows = [row | {"device": cell.device} for row, cell in zip(rows, cells, strict=True)]
     plain = {"-", "pypi"}
     derived = [n for n in rows[0] if n not in axes and {row[n] for row in rows} - plain]
-    order = [name for name in _STACK_FACTS if name in (*axes, *derived)]
+    order = [name for name in STACK_AXES if name in (*axes, *derived)]
     order += [name for name in axes if name not in order]
     return axes, [{name: row[name] for name in order} for row in rows]
 

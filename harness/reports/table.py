@@ -44,10 +44,9 @@ def render(results: Results, *, colour: bool = False) -> str:
 
 def _host(host: Host | None) -> Iterator[str]:
     if host and host.gpus:
-        names = ", ".join(gpu.name for gpu in host.gpus)
-        yield from wrap(one_line(f"GPU: {names}; driver {host.driver or 'of unknown version'}"))
+        yield from wrap(one_line(host.label))
     elif host:
-        yield from wrap(one_line(f"No GPU found: {host.problem}.", 600))
+        yield from wrap(one_line(host.label, 600))
         yield from wrap(one_line(host.advice or "", 600))
 
 

@@ -1,10 +1,10 @@
 """What a result keeps of its attempts: `observed`, and the log."""
 
-import posixpath
 import shlex
 from typing import Any
 
 from harness.model import Attempt, Judgement
+from harness.probe.loaded import drivers
 from harness.running.attempts import Trial
 from harness.text import axes_text
 
@@ -14,7 +14,7 @@ def observed(trial: Trial, attempt: Attempt) -> dict[str, Any] | None:
     if attempt.exit_code is None and not (attempt.signal or attempt.timed_out):
         return None
     found = trial.built.description
-    libcuda = [p for p in attempt.libraries if posixpath.basename(p).startswith("libcuda.so")]
+    libcuda = drivers(attempt.libraries)
     # A process that died can't say whether it had used a GPU.
     unknown = trial.gpus and not attempt.all_reported
     return {

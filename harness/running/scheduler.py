@@ -119,10 +119,9 @@ def _survey(context: Context, runtime: Runtime) -> Host | HarnessError:
     except HarnessError as error:
         return error
     if host.gpus:
-        names = ", ".join(gpu.name for gpu in host.gpus)
-        context.progress.say(f"GPU: {names}; driver {host.driver or 'of unknown version'}")
+        context.progress.say(host.label)
     else:
-        context.progress.say(textwrap.fill(f"No GPU found: {host.problem}. {host.advice}", 80))
+        context.progress.say(textwrap.fill(f"{host.label} {host.advice}", 80))
     return host
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import pypi_simple
 import pytest
 
-from tests.support.cli import CUDA_CALLS, ROOT, Cli
+from tests.support.cli import CUDA_CALLS, ROOT
 from tests.support.index import LocalIndex
 from tests.support.needs import missing, shares_engines, x86_64_only
 
@@ -29,11 +29,6 @@ MEASURED = {
 }
 
 
-def use(cli, request, runtime):
-    cli.runtime = runtime if runtime == "venv" else request.getfixturevalue(runtime)
-    cli.env["HARNESS_BUILD_NETWORK"] = "host"
-
-
 def check(cli, name):
     outcome = cli(*cli.arguments(f"scenarios/{name}.yaml"))
     assert (outcome.code, outcome.verdicts) == (0, MEASURED[name]), [
@@ -43,29 +38,29 @@ def check(cli, name):
         assert cell["observed"]["torch"] == cell["axes"].get("torch")
 
 
-def test_a_segfault_of_torch_1_1_in_docker(cli, request):
-    use(cli, request, "docker")
+def test_a_segfault_of_torch_1_1_in_docker(cli, use):
+    use("docker")
     check(cli, "empty_batch_segfault")
 
 
 @full
 @pytest.mark.parametrize("name", MEASURED)
 @pytest.mark.parametrize("where", ["docker", "venv"])
-def test_the_measured_outcomes(cli, request, where, name):
-    use(cli, request, where)
+def test_the_measured_outcomes(cli, use, where, name):
+    use(where)
     check(cli, name)
 
 
 @full
-def test_one_in_podman(cli, request):
-    use(cli, request, "podman")
+def test_one_in_podman(cli, use):
+    use("podman")
     check(cli, "empty_batch_segfault")
 
 
-def test_tacotron_on_1_2_0_without_a_gpu(cli, request):
+def test_tacotron_on_1_2_0_without_a_gpu(cli, use):
     if shutil.which("nvidia-smi"):
         pytest.skip("this machine has NVIDIA's driver; see make gpu-check")
-    use(cli, request, "docker")
+    use("docker")
     cell = cli(
         *cli.arguments(
             ROOT / "scenarios/tacotron_lstm.yaml",
@@ -85,13 +80,14 @@ def test_tacotron_on_1_2_0_without_a_gpu(cli, request):
 
 
 @pytest.mark.parametrize("where", ["docker", pytest.param("venv", marks=full)])
-def test_as_a_user_with_no_name(request, where):
+def test_as_a_user_with_no_name(cli, use, where):
     if os.geteuid() != 0:
         pytest.skip("every other test already runs as a user other than root")
     uid = next(uid for uid in range(23456, 24000) if uid not in {p.pw_uid for p in pwd.getpwall()})
     with tempfile.TemporaryDirectory() as name:
-        cli = Cli(Path(name), Path(name, "home"))
-        use(cli, request, where)
+        use(where)
+        cli.folder, cli.out = Path(name), Path(name, "out")
+        cli.env["HARNESS_HOME"] = f"{name}/home"
         install_for_everyone(cli)
         socket = os.environ.get("DOCKER_HOST", "/var/run/docker.sock").removeprefix("unix://")
         groups = [os.stat(socket).st_gid] if where == "docker" else []
@@ -127,8 +123,8 @@ def install_for_everyone(cli):
 
 @full
 @pytest.mark.parametrize("where", ["docker", "venv"])
-def test_a_swapped_cudnn_is_really_loaded(cli, request, where):
-    use(cli, request, where)
+def test_a_swapped_cudnn_is_really_loaded(cli, use, where):
+    use(where)
     snippet = """
         import ctypes, os, nvidia.cudnn, torch
         ctypes.CDLL(os.path.join(nvidia.cudnn.__path__[0], "lib/libnvrtc.so"))
@@ -139,8 +135,8 @@ def test_a_swapped_cudnn_is_really_loaded(cli, request, where):
 
 
 @full
-def test_torch_compile_has_its_compilers_in_a_container(cli, request):
-    use(cli, request, "docker")
+def test_torch_compile_has_its_compilers_in_a_container(cli, use):
+    use("docker")
     snippet = "import torch; print(torch.compile(lambda x: x.sin() + 1)(torch.ones(8)))"
     cell = cli.run(snippet, matrix={"torch": "2.3.0"}).cell
     assert cell["verdict"] == "passed", cell["reason"]
@@ -163,9 +159,9 @@ def test_ptx_is_compiled_outside_the_timeout_on_a_stand_in_gpu(cli, stand_in):
 
 @full
 @pytest.mark.parametrize("where", ["docker", "venv"])
-def test_the_pytorch_channel_from_a_local_mirror(cli, request, where):
+def test_the_pytorch_channel_from_a_local_mirror(cli, use, where):
     """PyPI's 1.2.0 is also the build in the cu100 folder."""
-    use(cli, request, where)
+    use(where)
     with pypi_simple.PyPISimple() as client:
         name = "torch-1.2.0-cp37-cp37m-manylinux1_x86_64.whl"
         [file] = [

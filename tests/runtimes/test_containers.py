@@ -91,8 +91,8 @@ def test_stacks_share_all_layers_but_their_own(cli, docker, index):
 
 
 @pytest.mark.parametrize("where", ["docker", "venv"])
-def test_a_file_that_no_longer_has_its_hash_is_an_error(cli, index, request, where):
-    cli.runtime = request.getfixturevalue(where) if where == "docker" else where
+def test_a_file_that_no_longer_has_its_hash_is_an_error(cli, index, use, where):
+    use(where)
     index.add("tool", "3.0.0", code=f"# {uuid.uuid4()}")
     assert cli.plan(matrix={"packages.tool": "3.0.0"}).code == 0
     index.files = {path: wheel("tool", "3.0.0", code="# changed")[1] for path in index.files}

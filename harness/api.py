@@ -1,20 +1,25 @@
 """What the commands call."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from harness.context import Context
+from harness.diagnosis import triage as diagnosis
 from harness.errors import BadInput, HarnessError
-from harness.files import bundled
+from harness.files import bundled, write_atomically
 from harness.hosts.selection import GpuRequest
-from harness.model import Cell, Device, Results, Scenario
+from harness.model import Cell, Device, Results, Scenario, Stack, Triage
 from harness.progress import Progress
-from harness.running import planning, scheduler
+from harness.running import planning
 from harness.running.cell import Options
+from harness.running.scheduler import Scheduler
+from harness.runtimes import standalone
 from harness.runtimes.base import Runtime
 from harness.runtimes.choose import choose
 from harness.scenario import matrix
@@ -35,6 +40,17 @@ class Selection:
     repeat: int | None = None
 
 
+@dataclass(frozen=True)
+class Execution:
+    """Where cells run, and where their results go."""
+
+    runtime: str = "auto"
+    gpus: str = "all"
+    out: Path | None = None
+    resume: bool = False
+    options: Options = field(default_factory=Options)
+
+
 def plan(context: Context, selection: Selection) -> Results:
     return planning.as_plan(_plans(context, selection))
 
@@ -46,38 +62,55 @@ def render(context: Context, selection: Selection, out: Path) -> tuple[Results, 
     plans = _plans(context, selection)
     folders = {}
     for stack in planning.stacks_of(plans):
-        torch = f"torch{stack.torch}-" if stack.torch else ""
-        folders[stack.id] = out / f"{torch}py{stack.python}-{stack.id[:8]}"
+        folders[stack.id] = out / f"{_folder_name(stack)}-{stack.id[:8]}"
         try:
-            recipe.render(context, stack, folders[stack.id])
+            standalone.write(folders[stack.id], recipe.whole(context, stack))
         except OSError as error:
             raise BadInput(f"can't write to {out}: {error.strerror}") from error
     return planning.as_plan(plans), folders
 
 
-def run(
-    context: Context,
-    selection: Selection,
-    *,
-    runtime: str = "auto",
-    gpus: str = "all",
-    out: Path | None = None,
-    resume: bool = False,
-    options: Options | None = None,
-) -> tuple[Results, Path]:
+def run(context: Context, selection: Selection, how: Execution) -> tuple[Results, Path]:
     """The results, and their folder. After an interruption some cells are `pending`."""
-    gpu_request = GpuRequest.parse(gpus)
+    with _running(context, selection, how) as (scheduler, cells):
+        return scheduler.run_all(cells), scheduler.folder.path
+
+
+def triage(
+    context: Context, selection: Selection, how: Execution, max_stacks: int
+) -> tuple[Triage, Results, Path]:
+    """The conclusion, every cell that it ran, and their folder."""
+    with _running(context, selection, how, "-triage") as (scheduler, cells):
+        releases = cache(Resolver(context).releases)
+        scenario = cells[0].scenario
+        everything = [Cell(scenario, axes) for axes in matrix.expand(scenario.matrix, releases)]
+        saved = scheduler.folder.path / format.TRIAGE_FILE_NAME
+        saved.unlink(missing_ok=True)  # An earlier one is not of the results that replace its own.
+        found = diagnosis.triage(scheduler, cells, everything, max_stacks)
+        write_atomically(saved, format.triage_to_json(found, scheduler.results()))
+        return found, scheduler.results(), scheduler.folder.path
+
+
+@contextmanager
+def _running(
+    context: Context, selection: Selection, how: Execution, series: str = ""
+) -> Iterator[tuple[Scheduler, list[Cell]]]:
+    """A `series` is for a command that only asks about cells.
+
+    It heeds no `expect`, and its folders are apart from those that `run --resume` looks in.
+    """
+    gpu_request = GpuRequest.parse(how.gpus)
     resolver = Resolver(context)
-    scenarios = _load(selection)
+    scenarios = [replace(each, expect=()) if series else each for each in _load(selection)]
     cells = _cells(scenarios, selection, resolver)
-    path = out or folder.default_path(context.settings.home, scenarios, resume)
-    with folder.opened(path, resume) as opened:
+    path = how.out or folder.default_path(context.settings.home, scenarios, how.resume, series)
+    with folder.opened(path, how.resume) as opened:
         chosen: Runtime | HarnessError
         try:
-            chosen = choose(runtime, context, resolver, gpu_request, scenarios)
+            chosen = choose(how.runtime, context, resolver, gpu_request, scenarios)
         except HarnessError as error:
             chosen = error
-        return scheduler.run_cells(context, chosen, cells, opened, options or Options()), path
+        yield Scheduler(context, chosen, opened, how.options, cells=cells), cells
 
 
 def report(progress: Progress, paths: Sequence[Path]) -> tuple[Results, Path]:
@@ -100,6 +133,13 @@ def report(progress: Progress, paths: Sequence[Path]) -> tuple[Results, Path]:
             f"{later.verdict} in a later one, which is shown"
         )
     return merged, common
+
+
+def _folder_name(stack: Stack) -> str:
+    if stack.custom.image:
+        return re.sub(r"[^\w.]+", "-", stack.custom.image.rpartition("/")[2])[:60]
+    framework = f"{stack.framework}{stack.release}-" if stack.framework else ""
+    return f"{framework}py{stack.python}"
 
 
 def _plans(context: Context, selection: Selection) -> list[planning.Planned | planning.Refused]:

@@ -11,6 +11,8 @@ from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
+from harness.errors import HarnessError
+
 T = TypeVar("T")
 
 PACKAGE_DIR = Path(__file__).parent
@@ -25,6 +27,17 @@ def bundled(folder: str) -> Path:
 def digest(*parts: object) -> str:
     """A short, stable name for JSON-like values."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def sha256_of(path: Path) -> str:
+    content = hashlib.sha256()
+    try:
+        with path.open("rb") as file:
+            while block := file.read(1 << 20):
+                content.update(block)
+    except OSError as error:
+        raise HarnessError(f"can't read {path}: {error.strerror}") from error
+    return content.hexdigest()
 
 
 def write_atomically(path: Path, text: str) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 from enum import Enum
 from functools import cached_property
 from pathlib import Path
@@ -14,8 +14,11 @@ from harness.files import digest
 Device = Literal["gpu", "cpu"]
 # Flat axis names (`torch`, `packages.numpy`) to values. None is an `env` variable left unset.
 Axes = Mapping[str, str | None]
-# The axes that are also fields of a stack, in the order that the table shows them.
-STACK_AXES = ("torch", "python", "cuda", "cudnn", "channel")
+FRAMEWORKS = ("torch", "tensorflow", "jax", "nnabla")
+# The axes that are also facts of a stack, in the order that the table shows them.
+STACK_AXES = ("image", *FRAMEWORKS, "python", "cuda", "cudnn", "channel")
+# The experiments of triage that no axis can express.
+Experiment = Literal["cpu", "memory", "without_cudnn"]
 
 
 class Verdict(str, Enum):
@@ -99,6 +102,9 @@ class Scenario:
     network: bool
     memory: int | None
     shm_size: int | None
+    setup: tuple[str, ...] = ()
+    base_image: str | None = None
+    experiment: Experiment | None = None
 
 
 @dataclass(frozen=True)
@@ -110,6 +116,10 @@ class Cell:
     def id(self) -> str:
         return digest(self.scenario.name, dict(self.axes))
 
+    @property
+    def framework(self) -> str | None:
+        return next((name for name in FRAMEWORKS if name in self.axes), None)
+
     def group(self, name: str) -> dict[str, str | None]:
         """The `packages`, `env` or `params` axes, without their prefix."""
         prefix = name + "."
@@ -120,17 +130,29 @@ class Cell:
 
 
 @dataclass(frozen=True)
+class Custom:
+    """The parts of a stack that are the user's own, and that only a container can have."""
+
+    image: str | None = None  # takes the place of everything that a lock would install
+    base_image: str | None = None
+    setup: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class StackRequest:
     """The part of a cell that decides what is installed."""
 
     platform: str
     python: str | None = None
-    torch: str | None = None
+    framework: str | None = None
+    release: str | None = None
     cuda: str | None = None
     cudnn: str | None = None
     channel: str | None = None
     packages: tuple[tuple[str, str], ...] = ()
     requires: tuple[str, ...] = ()
+    wheel: str | None = None  # the path or address of the user's own build of the framework
+    custom: Custom = Custom()
 
 
 @dataclass(frozen=True)
@@ -142,6 +164,7 @@ class CondaPackage:
     url: str
     sha256: str
     size: int
+    noarch: Literal["python"] | None = None  # its files go wherever the Python keeps packages
 
 
 @dataclass(frozen=True)
@@ -158,30 +181,49 @@ class Package:
 @dataclass(frozen=True)
 class Stack:
     platform: str
-    python: str
-    interpreter: tuple[CondaPackage, ...]
+    python: str  # empty for a ready image, until it has been looked into
+    conda: tuple[CondaPackage, ...]  # Python, and whatever else comes from conda-forge
     packages: tuple[Package, ...]
-    torch: str | None = None
+    framework: str | None = None
+    release: str | None = None
     channel: str | None = None
     cuda: str | None = None
     cudnn: str | None = None
     sass: tuple[str, ...] | None = None  # compiled GPU targets, where they are known
     ptx: tuple[str, ...] | None = None
+    custom: Custom = Custom()
 
     @cached_property
     def id(self) -> str:
+        if self.custom.image:
+            return digest(self.platform, astuple(self.custom))
         return digest(
             self.platform,
             self.python,
-            [package.sha256 for package in self.interpreter],
+            [package.sha256 for package in self.conda],
             [(package.name, package.version, package.sha256) for package in self.packages],
+            *([astuple(self.custom)] if self.custom != Custom() else []),
         )
+
+    @property
+    def axes(self) -> dict[str, str | None]:
+        """Its value on each of `STACK_AXES`."""
+        return {
+            "image": self.custom.image,
+            **{name: self.release if name == self.framework else None for name in FRAMEWORKS},
+            "python": self.python or None,
+            "cuda": self.cuda,
+            "cudnn": self.cudnn,
+            "channel": self.channel,
+        }
 
     @property
     def label(self) -> str:
         python = f"Python {self.python}"
-        if self.torch:
-            return f"torch {self.torch}, {python}"
+        if self.custom.image:
+            return f"the image {self.custom.image}"
+        if self.framework:
+            return f"{self.framework} {self.release}, {python}"
         few = self.packages if len(self.packages) <= 3 else ()
         return ", ".join([*(f"{package.name} {package.version}" for package in few), python])
 
@@ -189,7 +231,7 @@ class Stack:
     def downloads(self) -> dict[str, int]:
         """File sizes by hash, so that what stacks share is counted once."""
         wheels = {package.sha256[0]: package.size for package in self.packages if package.sha256}
-        return {package.sha256: package.size for package in self.interpreter} | wheels
+        return {package.sha256: package.size for package in self.conda} | wheels
 
 
 @dataclass(frozen=True)
@@ -200,11 +242,14 @@ class Description:
     prefix: str
     packages: dict[str, str]
     modules: dict[str, dict[str, str]]  # package -> top-level module -> the folder that holds it
-    torch: str | None = None
+    framework: str | None = None
+    release: str | None = None
     cuda: str | None = None
     cudnn: str | None = None
     sass: tuple[str, ...] | None = None
     libraries: tuple[str, ...] = ()
+    base_prefix: str = ""  # the installation that its virtual environment was made from
+    from_conda_forge: bool = False  # the framework
 
 
 # Hosts
@@ -248,6 +293,9 @@ class Job:
     files: Mapping[str, Path | bytes] = field(default_factory=dict)
     env: Mapping[str, str | None] = field(default_factory=dict)
     watch_modules: tuple[str, ...] = ()
+    framework: str | None = None
+    adjustment: Literal["to_cpu", "without_cudnn"] | None = None  # made to the framework at import
+    watch_memory: bool = False
     prefix: str = ""  # the stack's environment
     gpus: tuple[Gpu, ...] = ()  # checked for health before it, and after a failure
     sees_gpus: bool = False  # all that `--gpus` names, unless `shared_out`
@@ -267,6 +315,16 @@ class Raised:
     importing: tuple[str, ...] = ()  # the packages whose import it broke
     in_thread: bool = False
     in_main_process: bool = True
+
+
+@dataclass(frozen=True)
+class GpuMemory:
+    """Of a whole GPU, whichever process used it."""
+
+    total_mib: int
+    before_mib: int
+    peak_mib: int
+    other_processes: int | None = None  # that had it open before the attempt
 
 
 @dataclass(frozen=True)
@@ -292,7 +350,10 @@ class Attempt:
     packages: dict[str, str] = field(default_factory=dict)
     libraries: tuple[str, ...] = ()
     gpus_used: tuple[Gpu, ...] = ()
+    fell_back: str | None = None  # why a process that had opened a GPU is not counted as using it
     gpu_error: str | None = None  # pending when the code ended
+    gpu_memory: GpuMemory | None = None  # of the GPU that came closest to full
+    adjusted: tuple[str, ...] = ()  # what the job's adjustment changed
     unhealthy_before: str | None = None
     unhealthy_after: str | None = None
     shm_full: bool = False
@@ -313,12 +374,16 @@ class StackFacts:
     """A stack as results keep it. It holds no address."""
 
     id: str
-    python: str
+    python: str | None = None
     torch: str | None = None
     channel: str | None = None
     cuda: str | None = None
     cudnn: str | None = None
     download_bytes: int = 0
+    tensorflow: str | None = None
+    jax: str | None = None
+    nnabla: str | None = None
+    image: str | None = None
 
 
 @dataclass(frozen=True)
@@ -370,3 +435,46 @@ class Results:
     pending: tuple[str, ...] = ()  # the ids of cells that the run did not get to
     locks: dict[str, dict[str, Any]] = field(default_factory=dict)  # by stack id
     download_bytes: int | None = None
+
+
+# Triage
+
+Cause = Literal["stack", "memory", "code", "undecided"]
+
+
+@dataclass(frozen=True)
+class Change:
+    """One part that differs between two stacks. None is a part that a stack lacks."""
+
+    name: str
+    before: str | None
+    after: str | None
+
+
+@dataclass(frozen=True)
+class Fix:
+    """A stack that was seen to pass."""
+
+    cell: str
+    axes: dict[str, str | None]
+    device: Device  # that it passed on
+    attempts: int
+    changes: tuple[Change, ...]  # the main ones first
+    command: str
+
+
+@dataclass(frozen=True)
+class Step:
+    name: str
+    cell: str
+
+
+@dataclass(frozen=True)
+class Triage:
+    cause: Cause
+    summary: str
+    start: str | None = None  # the id of the failing cell; None where no cell failed
+    evidence: tuple[str, ...] = ()
+    fix: Fix | None = None
+    next_steps: tuple[str, ...] = ()
+    experiments: tuple[Step, ...] = ()

@@ -61,6 +61,7 @@ class Processes:
         *,
         env: Mapping[str, str] | None = None,
         feed: Callable[[IO[bytes]], object] | None = None,
+        stdin: IO[bytes] | None = None,
         timeout: float | None = None,
         cleanup: bool = False,
     ) -> Finished:
@@ -75,7 +76,7 @@ class Processes:
                 # Its own group, so that Ctrl-C reaches us alone and we choose the order of cleanup.
                 process = subprocess.Popen(
                     command,
-                    stdin=subprocess.PIPE if feed else subprocess.DEVNULL,
+                    stdin=subprocess.PIPE if feed else stdin or subprocess.DEVNULL,
                     stdout=stdout,
                     stderr=stderr,
                     env=env,
@@ -98,6 +99,23 @@ class Processes:
             raise Interrupted(finished)
         name = Path(command[0]).name
         raise HarnessError(f"{name} gave no answer within {timeout:.0f} s", finished.log)
+
+    def attach(self, command: Sequence[str | Path], env: Mapping[str, str]) -> int:
+        """Gives it our input and output. The exit code is as a shell would show it."""
+        self.check()
+        # On a terminal it must stay in our session to get that terminal.
+        on_terminal = os.isatty(0)
+        try:
+            process = subprocess.Popen(command, env=env, start_new_session=not on_terminal)
+        except OSError as error:
+            raise HarnessError(f"can't start {command[0]}: {error.strerror}") from error
+        try:
+            code = process.wait()
+        finally:
+            if on_terminal:
+                process.terminate()
+            _end(process, None)
+        return code if code >= 0 else 128 - code
 
     def _wait(
         self,

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Mapping
 
 _ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-_CREDENTIALS = re.compile(r"(?<=://)[^/\s]+@")
+# A login, or the token that a conda server takes as /t/TOKEN at the start of a path.
+_CREDENTIALS = re.compile(r"(?<=://)(?:[^/\s]+@)?([^/\s@]*)(?:/t/[\w-]{16,}(?=/))?")
 
 
 def without_colour(text: str) -> str:
@@ -28,7 +29,7 @@ def last_lines(text: str, count: int = 1) -> str:
 
 
 def without_credentials(text: str) -> str:
-    return _CREDENTIALS.sub("", text)
+    return _CREDENTIALS.sub(r"\1", text)
 
 
 def size(byte_count: int) -> str:

@@ -12,6 +12,7 @@ class Toolkit:
     cuda: str
     driver: str  # the one that it shipped with
     minimum_driver: str
+    newest_capability: str | None  # that it can compile for
     provenance: tables.Provenance
 
 
@@ -19,7 +20,11 @@ class Toolkit:
 def toolkits() -> dict[str, Toolkit]:
     return {
         row["cuda"]: Toolkit(
-            row["cuda"], row["driver"], row["minimum_driver"], tables.provenance(row)
+            row["cuda"],
+            row["driver"],
+            row["minimum_driver"],
+            tables.known(row["max_cc"]),
+            tables.provenance(row),
         )
         for row in tables.rows("toolkits")
     }
@@ -29,6 +34,12 @@ def driver_runs(driver_cuda: str, cuda: str) -> bool:
     """From CUDA 11 a driver runs every toolkit of the major version that it supports."""
     supported, needed = versions.parse(driver_cuda), versions.parse(cuda)
     return supported.major >= needed.major if needed.major >= 11 else supported >= needed
+
+
+def predates(cuda: str, capability: str) -> bool:
+    """Whether nothing built with this CUDA can hold kernels for such a GPU."""
+    newest = cuda in toolkits() and toolkits()[cuda].newest_capability
+    return bool(newest and versions.parse(newest).major < versions.parse(capability).major)
 
 
 def driver_needed(cuda: str) -> str:

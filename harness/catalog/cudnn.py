@@ -26,6 +26,14 @@ def can_replace(built_with: str, other: str) -> bool:
     return built.major == new.major and new.minor >= built.minor
 
 
+def cannot_load(built_with: str, other: str, mark: str = "") -> str:
+    """The end of a sentence about a build."""
+    return (
+        f"was built with cuDNN {versions.leading(built_with, 3)}{mark}, and can't load {other}: it "
+        "takes the same major version, and the same or a later minor"
+    )
+
+
 def gpu_too_new(cudnn: str, cuda: str, capability: str) -> str | None:
     """Why this cuDNN may fail on such a GPU. From cuDNN 9 it also runs on later ones."""
     if versions.parse(cudnn).major >= 9:

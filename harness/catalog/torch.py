@@ -1,33 +1,18 @@
-"""The builds of torch, and which of them meet a request."""
+"""The wheels of torch, and which of them meet a request."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from functools import cache
+from typing import cast
 
 from harness import versions
 from harness.catalog import cudnn, tables
+from harness.catalog.builds import OLDEST_PYTHON, Build, CudnnLink
 from harness.errors import Impossible
 from harness.model import StackRequest
 
 CHANNELS = ("pypi", "pytorch")
-OLDEST_PYTHON = "3.6"
+COMPANIONS = ("torchvision", "torchaudio")
 PLATFORM = "x86_64"  # the only one that the table describes
-
-
-@dataclass(frozen=True)
-class Build:
-    """One wheel of a release. What the catalog doesn't know is None."""
-
-    torch: str
-    channel: str
-    cuda: str | None
-    version: str  # as its index names it
-    pythons: tuple[str, ...] | None = None
-    cudnn: str | None = None
-    cudnn_link: str | None = None  # static, bundled, or wheel: only the last can be swapped
-    sass: tuple[str, ...] | None = None
-    ptx: tuple[str, ...] | None = None
-    provenance: tables.Provenance = tables.NO_PROVENANCE
 
 
 @cache
@@ -37,19 +22,30 @@ def builds() -> dict[str, tuple[Build, ...]]:
     for row in tables.rows("torch_builds"):
         found.setdefault(row["torch"], []).append(
             Build(
-                torch=row["torch"],
+                framework="torch",
+                release=row["torch"],
                 channel=row["channel"],
                 cuda=row["cuda"],
+                package="torch",
                 version=row["version"],
                 pythons=tuple(versions.in_range(f">={OLDEST_PYTHON}", row["pythons"].split())),
                 cudnn=tables.known(row["cudnn"]),
-                cudnn_link=row["cudnn_link"],
+                cudnn_link=cast(CudnnLink, row["cudnn_link"]),
                 sass=tables.known_list(row["sass"]),
                 ptx=tables.known_list(row["ptx"]),
                 provenance=tables.provenance(row),
             )
         )
     return {release: _by_preference(rows) for release, rows in found.items()}
+
+
+@cache
+def companions() -> dict[str, dict[str, str]]:
+    """By release of torch, the torchvision and torchaudio that were built for it."""
+    return {
+        row["torch"]: {name: row[name] for name in COMPANIONS if tables.known(row[name])}
+        for row in tables.rows("torch_companions")
+    }
 
 
 def _by_preference(rows: list[Build]) -> tuple[Build, ...]:
@@ -124,16 +120,13 @@ def _why_none(release: str, request: StackRequest) -> str:
 
 
 def why_not_cudnn(build: Build, wanted: str) -> str:
-    subject = f"torch {build.torch} for CUDA {build.cuda}"
-    own = f"cuDNN {versions.leading(build.cudnn or '0', 3)}{build.provenance.mark('cudnn')}"
+    subject = f"{build} for CUDA {build.cuda}"
+    own, mark = versions.leading(build.cudnn or "0", 3), build.provenance.mark("cudnn")
     if build.cudnn_link != "wheel":
         how = "linked statically" if build.cudnn_link == "static" else "inside its wheel"
-        return f"{subject} has {own} {how}, so it can't be swapped for {wanted}"
-    if not cudnn.can_replace(build.cudnn or "0", wanted):
-        return (
-            f"{subject} was built with {own}, and can't load {wanted}: it takes the same major "
-            "version, and the same or a later minor"
-        )
+        return f"{subject} has cuDNN {own}{mark} {how}, so it can't be swapped for {wanted}"
+    if not cudnn.can_replace(own, wanted):
+        return f"{subject} {cudnn.cannot_load(own, wanted, mark)}"
     return f"no wheel of cuDNN {wanted} exists for CUDA {build.cuda}"
 
 
@@ -141,11 +134,11 @@ def nearest(release: str, request: StackRequest) -> str:
     """The stack that changes the fewest axes, keeping the release where it can."""
 
     def changed(build: Build) -> tuple[object, ...]:
-        other_release = build.torch != release
+        other_release = build.release != release
         cudnn_near = request.cudnn and versions.nearest(request.cudnn, cudnn_choices(build))
         return (
             len(_unmet(build, request)) + other_release,
-            versions.distance(release, build.torch),
+            versions.distance(release, build.release),
             versions.distance(request.cuda or "0", (request.cuda and build.cuda) or "0"),
             versions.distance(request.cudnn or "0", cudnn_near or "0"),
         )
@@ -158,7 +151,7 @@ def nearest(release: str, request: StackRequest) -> str:
 
 
 def _name(build: Build, request: StackRequest) -> str:
-    parts = [f"torch {build.torch}", f"CUDA {build.cuda}"]
+    parts = [f"torch {build.release}", f"CUDA {build.cuda}"]
     choices = cudnn_choices(build)
     if choices:
         wanted = request.cudnn or choices[0]

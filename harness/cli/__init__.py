@@ -13,6 +13,7 @@ from harness.cli.plan import plan
 from harness.cli.render import render
 from harness.cli.report import report
 from harness.cli.run import run
+from harness.cli.triage import triage
 from harness.errors import BadInput, ExitCode, HarnessError
 from harness.text import printable, without_credentials
 
@@ -55,7 +56,7 @@ class _Harness(click.Group):
 
 @click.group(
     cls=_Harness,
-    commands=[init, plan, render, report, run],
+    commands=[init, plan, render, report, run, triage],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="harness")

@@ -29,22 +29,45 @@ def _setting(name: str, metavar: str, help: str) -> Callable[[F], F]:
     return click.option(f"--{name}", metavar=metavar, envvar=variable, show_envvar=True, help=help)
 
 
+_which_cells: list[Callable[[Any], Any]] = [
+    click.option(
+        "--only", multiple=True, metavar="AXIS=VALUE", help="Keep only these cells. Repeatable."
+    ),
+    click.option(
+        "--device",
+        type=click.Choice(["gpu", "cpu"], case_sensitive=False),
+        help="Use this device, whatever the scenario says.",
+    ),
+]
+
+
 def selection(command: F) -> F:
+    scenarios = click.argument(
+        "scenarios", nargs=-1, required=True, metavar="SCENARIO...", type=click.Path(path_type=Path)
+    )
+    decorate: Callable[[F], F] = _together(scenarios, *_which_cells)
+    return decorate(command)
+
+
+def one_scenario(command: F) -> F:
+    scenario = click.argument("scenario", type=click.Path(path_type=Path))
+    decorate: Callable[[F], F] = _together(scenario, *_which_cells)
+    return decorate(command)
+
+
+def machine(command: F) -> F:
     decorate: Callable[[F], F] = _together(
-        click.argument(
-            "scenarios",
-            nargs=-1,
-            required=True,
-            metavar="SCENARIO...",
-            type=click.Path(path_type=Path),
+        click.option(
+            "--runtime",
+            type=click.Choice(
+                ["auto", "docker", "podman", "venv", "current"], case_sensitive=False
+            ),
+            default="auto",
+            show_default=True,
+            help="auto takes Docker, else Podman, else venv.",
         ),
         click.option(
-            "--only", multiple=True, metavar="AXIS=VALUE", help="Keep only these cells. Repeatable."
-        ),
-        click.option(
-            "--device",
-            type=click.Choice(["gpu", "cpu"], case_sensitive=False),
-            help="Use this device, whatever the scenario says.",
+            "--gpus", default="all", show_default=True, help="As Docker's: all, 2 or device=0,1."
         ),
     )
     return decorate(command)
@@ -62,6 +85,10 @@ def settings(command: F) -> F:
     return decorate(command)
 
 
+repeat = click.option("--repeat", type=click.IntRange(min=1), help="Attempts for each cell.")
+results_folder = click.option(
+    "--out", metavar="DIR", type=click.Path(path_type=Path), help="Where results.json and logs go."
+)
 output_format = click.option(
     "--format",
     "output_format",

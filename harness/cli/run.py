@@ -10,21 +10,12 @@ from harness.errors import ExitCode
 
 @click.command()
 @options.selection
-@click.option(
-    "--runtime",
-    type=click.Choice(["auto", "docker", "podman", "venv", "current"], case_sensitive=False),
-    default="auto",
-    show_default=True,
-    help="auto takes Docker, else Podman, else venv.",
-)
-@click.option("--gpus", default="all", show_default=True, help="As Docker's: all, 2 or device=0,1.")
+@options.machine
 @click.option("--jobs", "-j", type=click.IntRange(min=1), default=1, help="Cells to run at once.")
-@click.option("--repeat", type=click.IntRange(min=1), help="Attempts for each cell.")
+@options.repeat
 @click.option("--no-control", is_flag=True, help="With no GPU, build nothing and skip the CPU run.")
 @click.option("--resume", is_flag=True, help="Keep earlier results that still hold.")
-@click.option(
-    "--out", metavar="DIR", type=click.Path(path_type=Path), help="Where results.json and logs go."
-)
+@options.results_folder
 @options.output_format
 @options.settings
 def run(
@@ -48,15 +39,8 @@ def run(
     from harness.verdicts.expectations import exit_code
 
     context = options.context_of(settings)
-    results, folder = api.run(
-        context,
-        api.Selection(scenarios, only, device, repeat),
-        runtime=runtime,
-        gpus=gpus,
-        out=out,
-        resume=resume,
-        options=Options(jobs, control=not no_control),
-    )
+    how = api.Execution(runtime, gpus, out, resume, Options(jobs, control=not no_control))
+    results, folder = api.run(context, api.Selection(scenarios, only, device, repeat), how)
     context.progress.say("")
     show(results, output_format, folder)
     sys.exit(ExitCode.INTERRUPTED if context.processes.stop.is_set() else exit_code(results))

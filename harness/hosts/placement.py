@@ -33,13 +33,21 @@ def lacks_sass(stack: Stack, gpu: Gpu) -> bool:
     return stack.sass is not None and not gpus.sass_runs_on(stack.sass, gpu.capability)
 
 
+def needs_warm_up(stack: Stack, gpu: Gpu) -> bool:
+    """Even where the framework has no PTX of its own: the cuDNN and cuBLAS with it may."""
+    if stack.sass is None:
+        return bool(stack.framework and stack.cuda and cuda.predates(stack.cuda, gpu.capability))
+    return lacks_sass(stack, gpu)
+
+
 def risks(stack: Stack, gpu: Gpu) -> list[str]:
     found = []
     if lacks_sass(stack, gpu):
         has_ptx = gpus.ptx_runs_on(stack.ptx or (), gpu.capability)
         found.append(
-            f"torch {stack.torch} has no kernels compiled for {gpu.name} (compute capability "
-            f"{gpu.capability})" + (", so the driver must compile its PTX" if has_ptx else "")
+            f"{stack.framework} {stack.release} has no kernels compiled for {gpu.name} "
+            f"(compute capability {gpu.capability})"
+            + (", so the driver must compile its PTX" if has_ptx else "")
         )
     too_new = (
         stack.cudnn and stack.cuda and cudnn.gpu_too_new(stack.cudnn, stack.cuda, gpu.capability)

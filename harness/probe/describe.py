@@ -1,11 +1,13 @@
 """Prints what a stack says of itself, as JSON on the last line. It is asked once, when built."""
 
 import csv
+import glob
 import json
 import os
 import re
+import sys
 
-from . import loaded
+from . import frameworks, loaded
 
 
 def top_level_modules(metadata: str) -> "dict[str, str]":
@@ -19,36 +21,38 @@ def top_level_modules(metadata: str) -> "dict[str, str]":
     return {match.group(1): folder for match in matches if match}
 
 
-def cudnn_version(number: int) -> str:
-    major, rest = divmod(number, 10000 if number >= 90000 else 1000)
-    return "{}.{}.{}".format(major, *divmod(rest, 100))
+def is_from_conda_forge(framework: str, metadata: str) -> bool:
+    """`metadata` is the folder of the distribution that Python finds."""
+    prefix = os.path.realpath(sys.base_prefix)
+    package = "pytorch" if framework == "torch" else framework
+    for path in glob.glob(
+        os.path.join(glob.escape(prefix), "conda-meta", package + "-[0-9]*.json")
+    ):
+        with open(path, encoding="utf-8") as record:
+            on_channel = "conda-forge" in json.load(record).get("url", "")
+        return on_channel and os.path.realpath(metadata).startswith(prefix + os.sep)
+    return False
 
 
-def about_torch() -> "dict[str, object]":
-    import torch
-
-    cudnn = torch.backends.cudnn.version() if torch.version.cuda else None
-    flags = getattr(torch._C, "_cuda_getArchFlags", lambda: None)()
-    return {
-        "torch": str(torch.__version__),
-        "cuda": torch.version.cuda and ".".join(torch.version.cuda.split(".")[:2]),
-        "cudnn": cudnn_version(cudnn) if cudnn else None,
-        "sass": flags and [".".join(pair) for pair in re.findall(r"sm_(\d+)(\d)", flags)],
-    }
-
-
-def main() -> None:
+def main(candidates: "list[str]") -> None:
+    """The first of the candidates that is installed is taken for the stack's framework."""
     distributions = loaded.distributions()
     description: "dict[str, object]" = dict(loaded.python())
+    description["base_prefix"] = os.path.realpath(sys.base_prefix)
     description["packages"] = {name: found[0] for name, found in distributions.items()}
     description["modules"] = {
         name: top_level_modules(found[1]) for name, found in distributions.items()
     }
-    if "torch" in distributions:
-        description.update(about_torch())
+    for name in candidates:
+        installed = [each for each in loaded.names_of(name) if each in distributions]
+        if installed:
+            description.update(frameworks.probe_of(name).describe(), framework=name)
+            metadata = distributions[installed[0]][1]
+            description["from_conda_forge"] = is_from_conda_forge(name, metadata)
+            break
     description["libraries"] = loaded.nvidia_libraries()
     print("\n" + json.dumps(description))
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])

@@ -89,3 +89,16 @@ class Driver:
         self.call("cuMemAlloc_v2", byref(address), length)
         self.call("cuMemsetD8_v2", address, 1, length)
         self.call("cuCtxSynchronize")
+
+
+def usable_drivers(paths: "list[str]") -> "list[Driver]":
+    """Without those that nothing could have run on."""
+    found = []
+    for path in paths:
+        try:
+            driver = Driver(path)
+            driver.contexts()
+        except (OSError, AttributeError):
+            continue
+        found.append(driver)
+    return found

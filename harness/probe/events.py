@@ -20,6 +20,7 @@ def summarise(path: str, own_prefix: str) -> Dict[str, Any]:
     main_pid = None
     running, prefixes, libraries, modules = set(), set(), set(), set()
     gpus = {}
+    adjusted: "dict[str, None]" = {}
     raised: "list[dict[str, Any]]" = []
     for event in _read(path):
         kind, pid = event.pop("event"), event.pop("pid")
@@ -37,6 +38,10 @@ def summarise(path: str, own_prefix: str) -> Dict[str, Any]:
             libraries.update(event["libraries"])
         elif kind == "module":
             modules.add((event["name"], event["folder"]))
+        elif kind == "adjusted":
+            adjusted[event["what"]] = None
+        elif kind == "gpu" and event["fell_back"]:
+            facts["fell_back"] = event["fell_back"]
         elif kind == "gpu":
             gpus[event["gpu"]["uuid"]] = event["gpu"]
         elif kind == "gpu_error":
@@ -54,4 +59,5 @@ def summarise(path: str, own_prefix: str) -> Dict[str, Any]:
         modules=sorted(modules),
         gpus_used=list(gpus.values()),
         raised=raised,
+        adjusted=list(adjusted),
     )

@@ -10,6 +10,7 @@ import sys
 import time
 
 from . import loaded
+from .framework_watch import FrameworkWatch
 from .imports import ImportWatcher
 
 TYPE_CHECKING = False  # Importing `typing` would cost every process.
@@ -28,6 +29,7 @@ class Hook:
         self.folder = folder
         self.events = os.path.join(folder, "events")
         self.imports = ImportWatcher()
+        self.framework = FrameworkWatch(self.write, self.has_context)
         self.standard_library = [path for path in sys.path if path.startswith(sys.base_prefix)]
         self.first_pid = os.getpid()
         self.reported_pid = 0
@@ -156,33 +158,41 @@ class Hook:
         if self.reported_pid == os.getpid():
             return
         self.reported_pid = os.getpid()
-        libraries = loaded.nvidia_libraries()
-        self.write("loaded", libraries=libraries)
+        self.write("loaded", libraries=loaded.nvidia_libraries())
         if os.getpid() == self.first_pid:
             packages = {name: found[0] for name, found in loaded.distributions().items()}
-            self.write("state", packages=packages, settings=_settings())
-        for path in loaded.drivers(libraries):
-            self.report_gpus(path)
+            self.write("state", packages=packages, settings=self.framework.settings())
+        self.report_gpus()
         self.write("exit")
 
-    def report_gpus(self, library: str) -> None:
+    def drivers(self) -> "list[Any]":
+        paths = loaded.drivers(loaded.nvidia_libraries())
+        if not paths:
+            return []
         # The user's files must not stand in for what ctypes imports.
         users_path, sys.path = sys.path, self.standard_library
         try:
-            from .driver import Driver, DriverError
+            from .driver import usable_drivers
         finally:
             sys.path = users_path
+        return usable_drivers(paths)
 
-        try:
-            driver = Driver(library)
-            for device, context in driver.contexts().items():
-                # Said first, since waiting for a kernel may never end.
-                self.write("gpu", gpu=driver.describe(device))
-                driver.synchronize(device, context)
-        except DriverError as error:
-            self.write("gpu_error", error=str(error))
-        except (OSError, AttributeError):
-            pass  # Not a driver that anything could have run on.
+    def has_context(self) -> bool:
+        return any(driver.contexts() for driver in self.drivers())
+
+    def report_gpus(self) -> None:
+        for driver in self.drivers():
+            from .driver import DriverError
+
+            contexts = driver.contexts()
+            fell_back = self.framework.why_not_on_gpu() if contexts else None
+            try:
+                for device, context in contexts.items():
+                    # Said first, since waiting for a kernel may never end.
+                    self.write("gpu", gpu=driver.describe(device), fell_back=fell_back)
+                    driver.synchronize(device, context)
+            except DriverError as error:
+                self.write("gpu_error", error=str(error))
 
 
 def _runs_a_system_script(folder: str) -> bool:
@@ -228,29 +238,12 @@ def _importing(error: BaseException) -> "list[str]":
     return [name for name in names if "." not in name]
 
 
-def _settings() -> "dict[str, object]":
-    """What changes results with no bug: threads and TF32. They are read, never set."""
-    settings: "dict[str, object]" = {"cpus": len(os.sched_getaffinity(0))}
-    core = getattr(sys.modules.get("torch"), "_C", None)
-    readers = {
-        "threads": "get_num_threads",
-        "cudnn_enabled": "_get_cudnn_enabled",
-        "tf32_matmul": "_get_cublas_allow_tf32",
-        "tf32_cudnn": "_get_cudnn_allow_tf32",
-    }
-    for name, reader in readers.items():
-        try:
-            settings[name] = getattr(core, reader)()
-        except Exception:
-            continue
-    return settings
-
-
 def install(folder: str) -> None:
     hook = Hook(folder)
     hook.write("start", is_tool=_runs_a_system_script(folder), **loaded.python())
     hook.watch_modules()
     hook.watch_exit()
+    hook.framework.install(hook.imports)
     hook.watch_exceptions()
     try:
         stacks = os.open(os.path.join(folder, "stacks"), os.O_WRONLY | os.O_APPEND)

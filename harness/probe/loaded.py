@@ -29,6 +29,11 @@ def canonical(name: str) -> str:
     return "-".join(filter(None, name.lower().replace(".", "_").replace("-", "_").split("_")))
 
 
+def names_of(framework: str) -> "tuple[str, ...]":
+    """The distributions that a framework is published as."""
+    return (framework, framework + "-gpu", framework + "-cpu")
+
+
 def distributions() -> "dict[str, tuple[str, str]]":
     """The version and metadata folder of each installed package; the first on the path wins."""
     found: "dict[str, tuple[str, str]]" = {}

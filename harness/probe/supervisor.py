@@ -15,7 +15,7 @@ import sys
 import time
 from typing import Any, Dict, Optional
 
-from . import events, family, loaded
+from . import events, family, loaded, memory
 from .hook import STACKS_SIGNAL
 
 _KEPT_BYTES = 1 << 19  # of the start of the output, and as much of its end
@@ -109,7 +109,12 @@ class Supervisor:
             ("PYTHONPATH", self.path("probe")),
         ]:
             env[name] = os.pathsep.join(filter(None, [first, env.get(name)]))
-        env.update(HARNESS_PROBE=self.root, HARNESS_PROBE_MODULES=" ".join(self.job["modules"]))
+        env.update(
+            HARNESS_PROBE=self.root,
+            HARNESS_PROBE_MODULES=" ".join(self.job["modules"]),
+            HARNESS_PROBE_FRAMEWORK=self.job["framework"] or "",
+            HARNESS_PROBE_ADJUSTMENT=self.job["adjustment"] or "",
+        )
         if "CUDA_CACHE_PATH" in os.environ:
             with contextlib.suppress(OSError):
                 os.makedirs(os.environ["CUDA_CACHE_PATH"], exist_ok=True)
@@ -143,6 +148,8 @@ class Supervisor:
             command[0] = sys.executable
         env = self.environment()
         program = shutil.which(command[0], path=env["PATH"]) or ""
+        watched = self.job["gpus"] if self.job["watch_memory"] else []
+        gpu_memory = memory.Watch(watched, self.path("probe")) if watched else None
         started, kills = time.monotonic(), family.out_of_memory_kills()
         try:
             process = self.start(command, self.path("work"), env)
@@ -153,6 +160,7 @@ class Supervisor:
         self.sample()
         # Read before we end anything, so that errors of our making are not among them.
         facts = events.summarise(self.path("events"), self.job["prefix"])
+        facts["gpu_memory"] = gpu_memory and gpu_memory.finish()
         if not ended:
             family.signal_all(STACKS_SIGNAL)
             time.sleep(0.3)

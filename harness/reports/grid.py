@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from rich.cells import cell_len
 
-from harness.model import STACK_AXES, CellResult
+from harness.model import FRAMEWORKS, STACK_AXES, CellResult
 from harness.text import axes_text, size, value_text
 from harness.verdicts.expectations import is_unexpected
 from harness.versions import is_series
@@ -25,7 +25,8 @@ class Grid:
 
 def verdict_text(cell: CellResult) -> str:
     if cell.verdict is None:
-        return size(cell.stack.download_bytes) if cell.stack else "planned"
+        download = cell.stack and cell.stack.download_bytes
+        return size(download) if download else "planned"
     text = str(cell.verdict)
     if cell.verdict.is_answer and cell.attempts > 1:
         text += f" {cell.hits}/{cell.attempts}" if cell.hits else f" x{cell.attempts}"
@@ -69,9 +70,9 @@ def lay_out(cells: Sequence[CellResult]) -> Grid:
         pivoted = (_pivoted(cells, shown, axis, axes) for axis in across if len(across) > 1)
         tables = list(filter(None, pivoted))
         # An axis of the stack reads best down the side, next to what follows from it.
-        tables.sort(key=lambda table: (table[0][-1:] == ["torch"], len(table)))
-        candidates = [_aligned(table) for table in tables if len(table) - 2 < len(rows)]
-        for lines in (*candidates, _aligned(_flat(cells, shown))):
+        tables.sort(key=lambda table: (table[0][-1] in ("image", *FRAMEWORKS), len(table)))
+        candidates = [aligned(table) for table in tables if len(table) - 2 < len(rows)]
+        for lines in (*candidates, aligned(_flat(cells, shown))):
             if max(map(cell_len, lines)) <= WIDTH:
                 return Grid(shared, lines)
     return Grid(constants, _stacked(cells, varying))
@@ -108,7 +109,7 @@ def _pivoted(
     ]
 
 
-def _aligned(table: list[list[str]]) -> list[str]:
+def aligned(table: list[list[str]]) -> list[str]:
     """A row that is shorter than the others is a caption, and widens no column."""
     count = max(map(len, table))
     full = [row for row in table if len(row) == count]

@@ -25,15 +25,15 @@ _INCIDENTAL = re.compile(r"0x[0-9a-f]+|(?<=python)3\.\d+|(?<=/venvs/)\w+|(?<=pid
 
 def render(results: Results, *, colour: bool = False) -> str:
     facts = {scenario.name: scenario for scenario in results.scenarios}
-    blocks = [list(_host(results.host))]
+    blocks = [list(host_lines(results.host))]
     for name, cells in by_scenario(results).items():
         grid = lay_out(cells)
         blocks += [
             [
-                *_title(facts.get(name, ScenarioFacts(name))),
+                *title_lines(facts.get(name, ScenarioFacts(name))),
                 *(wrap(f"Every cell: {axes_text(grid.constants)}") if grid.constants else ()),
             ],
-            [_coloured(line) if colour else line for line in grid.lines],
+            [coloured(line) if colour else line for line in grid.lines],
             *_reasons(cells),
             list(_expectations(cells)),
             wrap(one_line(summarise(cells), 2000)),
@@ -42,7 +42,7 @@ def render(results: Results, *, colour: bool = False) -> str:
     return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
 
 
-def _host(host: Host | None) -> Iterator[str]:
+def host_lines(host: Host | None) -> Iterator[str]:
     if host and host.gpus:
         yield from wrap(one_line(host.label))
     elif host:
@@ -50,12 +50,12 @@ def _host(host: Host | None) -> Iterator[str]:
         yield from wrap(one_line(host.advice or "", 600))
 
 
-def _title(scenario: ScenarioFacts) -> Iterator[str]:
+def title_lines(scenario: ScenarioFacts) -> Iterator[str]:
     yield from wrap(one_line(": ".join(filter(None, [scenario.name, scenario.description])), 600))
     yield from wrap(one_line(scenario.report))
 
 
-def _coloured(line: str) -> str:
+def coloured(line: str) -> str:
     words = "|".join(_COLOURS)
     return re.sub(rf"(?<!CPU )\b({words})\b", lambda m: click.style(m[0], fg=_COLOURS[m[0]]), line)
 

@@ -1,21 +1,24 @@
 """Runs a cell's code on one device, attempt by attempt, and has each judged."""
 
 import contextlib
+import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from harness.context import Context, Once
-from harness.errors import HarnessError, Unavailable
+from harness.errors import HarnessError, Impossible, Unavailable
 from harness.files import digest
 from harness.hosts import locks, placement
-from harness.model import Attempt, Device, Gpu, Host, Job, Judgement, Verdict
+from harness.model import Attempt, Description, Device, Gpu, Host, Job, Judgement, Stack, Verdict
 from harness.running.planning import Planned
 from harness.runtimes.base import Built, Runtime
+from harness.runtimes.found import as_found, shortfalls
 from harness.runtimes.transport import probe_command
-from harness.verdicts import identity
+from harness.verdicts import failure, identity
 from harness.verdicts.judge import Case, judge
 
 _WARM_UP_SECONDS = 3600
+_NAMES_A_GPU = re.compile(r"cuda|gpu|nvidia|accelerator", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,12 @@ class Trial:
     host: Host | None = None
     gpus: tuple[Gpu, ...] = ()  # those that fit the cell; none on the CPU
 
+    @property
+    def is_control(self) -> bool:
+        """Whether code that is meant for a GPU runs on the CPU."""
+        scenario = self.plan.cell.scenario
+        return self.device != scenario.device or scenario.experiment == "cpu"
+
 
 class Attempts:
     def __init__(self, context: Context, runtime: Runtime, jobs: int) -> None:
@@ -39,14 +48,22 @@ class Attempts:
     def prepare(
         self, plan: Planned, device: Device, host: Host | None, gpus: tuple[Gpu, ...]
     ) -> Trial:
-        built = self._runtime.build(plan.stack)
+        built = self._runtime.build(plan.stack, plan.request.framework)
         found = built.description
+        if plan.stack.custom.image:
+            plan = replace(plan, stack=_looked_into(plan, found))
+            if device == "gpu" and host:
+                gpus = placement.place(host, plan.cell.axes, found.cuda)
         wrong = identity.unmet(plan.request, found)
         wrong += identity.differs_from_lock(plan.stack, found.packages)
         if wrong:
             raise HarnessError(f"the stack that was built has {'; '.join(dict.fromkeys(wrong))}")
-        if device == "gpu" and found.torch and not found.cuda:
-            raise Unavailable(f"torch {found.torch} is built without CUDA")
+        if device == "gpu" and found.framework and not found.cuda:
+            name = f"{found.framework} {found.release}"
+            if plan.stack.cuda:
+                raise HarnessError(f"{name} can't find the CUDA {plan.stack.cuda} of its stack")
+            lacks = "is built without CUDA" if found.framework == "torch" else "has no CUDA here"
+            raise Unavailable(f"{name} {lacks}")
         if found.sass:
             plan = replace(plan, stack=replace(plan.stack, sass=found.sass))
         return Trial(plan, built, device, host, gpus if device == "gpu" else ())
@@ -62,15 +79,17 @@ class Attempts:
             plan.stack,
             trial.built.description,
             trial.device,
-            self._runtime.sealed,
+            self._runtime.sealed and identity.is_sealed(plan.request),
             references=references,
         )
         for _ in range(count):
             try:
                 with self._placed(trial) as place:
-                    job = place(_job(trial))
+                    job = place(job_of(trial))
                     self._warm_up(trial, place)
-                    attempt = self._runtime.run(trial.built.location, job)
+                    attempt = self._runtime.run(trial.built.installed, job)
+                if trial.is_control and _may_have_named_a_gpu(attempt):
+                    attempt = self._redirected(trial, job, attempt)
             except HarnessError as error:
                 yield (
                     Attempt(exit_code=None, output=error.log),
@@ -80,6 +99,22 @@ class Attempts:
             yield attempt, judge(attempt, replace(case, gpus=job.gpus))
             if attempt.unhealthy_before:
                 return
+
+    def _redirected(self, trial: Trial, job: Job, first: Attempt) -> Attempt:
+        """Only after a plain run has failed, so that code which needs no help gets none."""
+        if not job.framework:
+            return first
+        again = self._runtime.run(trial.built.installed, replace(job, adjustment="to_cpu"))
+        if again.adjusted:
+            return again
+        # Some names are replaced outright, and their use can't be seen.
+        is_same = failure.failed(again) and failure.describe(again) == failure.describe(first)
+        return first if is_same else replace(again, adjusted=("CUDA tensor types",))
+
+    def attach(self, trial: Trial, command: tuple[str, ...]) -> int:
+        with self._placed(trial) as place:
+            job = place(replace(job_of(trial), command=command))
+            return self._runtime.attach(trial.built.installed, job)
 
     @contextlib.contextmanager
     def _placed(self, trial: Trial) -> Iterator[Callable[[Job], Job]]:
@@ -98,18 +133,16 @@ class Attempts:
     def _warm_up(self, trial: Trial, place: Callable[[Job], Job]) -> None:
         stack = trial.plan.stack
         # Lazy loading would leave most kernels to be compiled during the attempts.
-        job = place(
-            Job(probe_command("warm_up"), _WARM_UP_SECONDS, env={"CUDA_MODULE_LOADING": "EAGER"})
-        )
-        # Even where torch has no PTX of its own: the cuDNN and cuBLAS inside it may.
-        names = [gpu.name for gpu in job.gpus if placement.lacks_sass(stack, gpu)]
+        command = probe_command("warm_up", stack.framework or "torch")
+        job = place(Job(command, _WARM_UP_SECONDS, env={"CUDA_MODULE_LOADING": "EAGER"}))
+        names = [gpu.name for gpu in job.gpus if placement.needs_warm_up(stack, gpu)]
 
         def compile_ptx() -> None:
             with self._context.progress.doing(
-                f"torch {stack.torch} has no kernels for {names[0]}, so the driver compiles them "
-                "now, outside `timeout`. The first time can take many minutes"
+                f"{stack.framework} {stack.release} has no kernels for {names[0]}, so the driver "
+                "compiles them now, outside `timeout`. The first time can take many minutes"
             ):
-                attempt = self._runtime.run(trial.built.location, job)
+                attempt = self._runtime.run(trial.built.installed, job)
             if attempt.unhealthy_before:
                 raise HarnessError(f"the GPU was not healthy: {attempt.unhealthy_before}")
             if attempt.timed_out:
@@ -121,7 +154,22 @@ class Attempts:
             self._warmed.get(job.ptx_cache, compile_ptx)
 
 
-def _job(trial: Trial) -> Job:
+def _looked_into(plan: Planned, found: Description) -> Stack:
+    """A ready image is used as it is, so it must already have what the cell asks for."""
+    if lacking := shortfalls(plan.request, found):
+        raise Impossible(
+            f"{plan.stack.label} has {'; '.join(lacking)}, and is used as it is. Nearest: the same "
+            "image without that axis or requirement, or with a `setup` that installs it"
+        )
+    return as_found(plan.stack, found)
+
+
+def _may_have_named_a_gpu(attempt: Attempt) -> bool:
+    errors = failure.error_texts(attempt, whole_output=True)
+    return failure.failed(attempt) and any(map(_NAMES_A_GPU.search, errors))
+
+
+def job_of(trial: Trial) -> Job:
     cell = trial.plan.cell
     scenario = cell.scenario
     parameters = {f"HARNESS_PARAM_{name.upper()}": v for name, v in cell.group("params").items()}
@@ -132,6 +180,9 @@ def _job(trial: Trial) -> Job:
         files=scenario.files,
         env={**scenario.env, **cell.group("env"), **parameters, **device},
         watch_modules=tuple(identity.watched_modules(trial.plan.request, trial.built.description)),
+        framework=trial.built.description.framework,
+        adjustment="without_cudnn" if scenario.experiment == "without_cudnn" else None,
+        watch_memory=scenario.experiment == "memory",
         prefix=trial.built.description.prefix,
         network=scenario.network,
         memory=scenario.memory,

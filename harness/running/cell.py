@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from harness.context import Context, Once
-from harness.errors import HarnessError, Unavailable
+from harness.errors import HarnessError, Impossible, Unavailable
 from harness.hosts import placement
 from harness.model import Cell, CellResult, Device, Gpu, Host, OutputRule, Scenario, Verdict
 from harness.running import evidence, fingerprint
@@ -53,8 +53,23 @@ class CellRunner:
             return self._run(plan)
         except Unavailable as error:
             return plan.result(Verdict.UNTESTED, reason=str(error))
+        except Impossible as error:
+            return plan.result(Verdict.IMPOSSIBLE, reason=str(error))
         except HarnessError as error:
             return self._error(plan, error)
+
+    def trial(self, plan: Planned) -> Trial:
+        """The cell, built, on its device or else on the CPU. Raises why it can't be had."""
+        return self._attempts.prepare(plan, *self._where(plan))
+
+    def attach(self, trial: Trial, command: tuple[str, ...]) -> int:
+        return self._attempts.attach(trial, command)
+
+    def _where(self, plan: Planned) -> tuple[Device, Host | None, tuple[Gpu, ...]]:
+        host, device = self._host_for(plan.cell), plan.cell.scenario.device
+        if host and not host.gpus and device == "gpu" and self._options.control:
+            return "cpu", host, ()
+        return device, host, self._place(plan, device)
 
     def _error(self, plan: Planned, error: HarnessError) -> CellResult:
         log = write_error_log(self._folder, plan.cell, error)
@@ -62,17 +77,13 @@ class CellRunner:
 
     def _run(self, plan: Planned) -> CellResult:
         scenario = plan.cell.scenario
-        host = self._host_for(plan.cell)
-        is_control = bool(
-            host and not host.gpus and scenario.device == "gpu" and self._options.control
-        )
-        device: Device = "cpu" if is_control else scenario.device
-        gpus = () if is_control else self._place(plan, device)
+        device, host, gpus = self._where(plan)
+        is_control = device != scenario.device
         references = self._reference_plans(plan.cell)
         key = fingerprint.of_cell(
             [plan, *(reference for reference, _ in references.values())],
             self._scenarios.get(scenario, partial(fingerprint.of_scenario, scenario)),
-            self._runtime.recipe(),
+            self._runtime.recipe(plan.stack),
             host.driver if host else None,
             gpus,
         )
@@ -117,6 +128,12 @@ class CellRunner:
                     seconds.append(attempt.seconds)
         decisive = combine(judgements)
         risks = (note for gpu in trial.gpus for note in placement.risks(trial.plan.stack, gpu))
+        notes = list(dict.fromkeys(risks))
+        if trial.is_control and observed and "adjusted" in observed:
+            notes.append(
+                "the code hard-codes the GPU, so the CPU control redirected "
+                f"{', '.join(observed['adjusted'])} to the CPU"
+            )
         return trial.plan.result(
             decisive.verdict,
             reason=decisive.reason,
@@ -125,7 +142,7 @@ class CellRunner:
             metrics={"seconds": round(statistics.median(seconds), 3)} if seconds else {},
             log=log,
             observed=observed,
-            notes=tuple(dict.fromkeys(risks)),
+            notes=tuple(notes),
         )
 
     def _reference_plans(self, cell: Cell) -> dict[int, tuple[Planned, OutputRule]]:
@@ -158,7 +175,7 @@ class CellRunner:
 
         try:
             return self._references.get((plan.cell.id, device, rule.rtol, rule.atol), run_twice)
-        except (Unavailable, HarnessError) as error:
+        except (Impossible, Unavailable, HarnessError) as error:
             raise _no_reference(plan.cell, error) from error
 
 

@@ -3,10 +3,12 @@
 import shlex
 from typing import Any
 
+from harness.files import to_plain
 from harness.model import Attempt, Judgement
 from harness.probe.loaded import drivers
 from harness.running.attempts import Trial
 from harness.text import axes_text
+from harness.verdicts.identity import release_of
 
 
 def observed(trial: Trial, attempt: Attempt) -> dict[str, Any] | None:
@@ -19,7 +21,8 @@ def observed(trial: Trial, attempt: Attempt) -> dict[str, Any] | None:
     unknown = trial.gpus and not attempt.all_reported
     return {
         "python": attempt.python or found.python,
-        "torch": found.torch and found.torch.partition("+")[0],
+        "torch": None,
+        **({found.framework: release_of(found)} if found.framework else {}),
         "cuda": found.cuda,
         "cudnn": found.cudnn,
         "driver": trial.host and trial.host.driver,
@@ -28,6 +31,9 @@ def observed(trial: Trial, attempt: Attempt) -> dict[str, Any] | None:
         "packages": {name: attempt.packages.get(name, v) for name, v in found.packages.items()},
         "libraries": list(attempt.libraries),
         "libcuda": libcuda[0] if libcuda else None,
+        **({"image_id": trial.built.installed.identity} if trial.plan.stack.custom.image else {}),
+        **({"gpu_memory": to_plain(attempt.gpu_memory)} if attempt.gpu_memory else {}),
+        **({"adjusted": list(attempt.adjusted)} if attempt.adjusted else {}),
         **attempt.settings,
     }
 
@@ -45,6 +51,7 @@ def log_heading(trial: Trial) -> str:
 
 def log_entry(number: int, attempt: Attempt, judgement: Judgement) -> str:
     parts = [f"\n=== attempt {number}: {judgement.verdict} after {attempt.seconds:.1f} s"]
+    parts += [f"adjusted: {', '.join(attempt.adjusted)}"] if attempt.adjusted else []
     parts += [judgement.reason, "--- output\n" + attempt.output.rstrip("\n")]
     if attempt.stacks:
         parts.append("--- stacks\n" + attempt.stacks.rstrip("\n"))

@@ -4,8 +4,7 @@ import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 
-from harness.errors import HarnessError
-from harness.files import digest, to_plain
+from harness.files import digest, sha256_of, to_plain
 from harness.model import Gpu, Scenario
 from harness.running.planning import Planned
 
@@ -32,13 +31,4 @@ def of_cell(
 def _content(source: Path | bytes) -> str | None:
     if isinstance(source, bytes):
         return hashlib.sha256(source).hexdigest()
-    if source.is_dir():
-        return None
-    content = hashlib.sha256()
-    try:
-        with source.open("rb") as file:
-            while block := file.read(1 << 20):
-                content.update(block)
-    except OSError as error:
-        raise HarnessError(f"can't read {source}: {error.strerror}") from error
-    return content.hexdigest()
+    return None if source.is_dir() else sha256_of(source)

@@ -95,7 +95,7 @@ def as_plan(plans: Sequence[Planned | Refused]) -> Results:
 def _lock(stack: Stack) -> dict[str, Any]:
     return {
         "platform": stack.platform,
-        "conda": {p.name: {"version": p.version, "sha256": [p.sha256]} for p in stack.interpreter},
+        "conda": {p.name: {"version": p.version, "sha256": [p.sha256]} for p in stack.conda},
         "packages": {p.name: {"version": p.version, "sha256": p.sha256} for p in stack.packages},
     }
 
@@ -115,7 +115,4 @@ def _result(cell: Cell, stack: Stack | None, verdict: Verdict | None, **fields: 
 
 
 def _facts(stack: Stack) -> StackFacts:
-    download = sum(stack.downloads.values())
-    return StackFacts(
-        stack.id, stack.python, stack.torch, stack.channel, stack.cuda, stack.cudnn, download
-    )
+    return StackFacts(stack.id, download_bytes=sum(stack.downloads.values()), **stack.axes)

@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Sequence
 from dataclasses import replace
 
-from harness.context import Context
+from harness.context import Context, Once
 from harness.errors import HarnessError
 from harness.model import Cell, CellResult, Host, Results
 from harness.running import planning
@@ -15,93 +15,132 @@ from harness.store.folder import RunFolder
 from harness.text import axes_text, counted, size
 
 
-class _Ledger:
-    """The results so far, in the order of the matrix."""
+class Scheduler:
+    """One run. Its cells may come all at once, or a few at a time from a search.
 
-    def __init__(self, folder: RunFolder, planned: Results) -> None:
-        self._folder = folder
-        self._planned = planned
-        self.ended: dict[str, CellResult] = {}
+    Without a runtime, every cell is an `error` that says why.
+    """
 
-    def results(self) -> Results:
-        ids = [cell.id for cell in self._planned.cells]
-        ended = dict(self.ended)  # Workers add to it.
-        return replace(
-            self._planned,
-            cells=tuple(ended[id] for id in ids if id in ended),
-            pending=tuple(id for id in ids if id not in ended),
+    def __init__(
+        self,
+        context: Context,
+        runtime: Runtime | HarnessError,
+        folder: RunFolder,
+        options: Options,
+        *,
+        cells: Sequence[Cell],
+    ) -> None:
+        """`cells` tell whether the machine's GPUs matter."""
+        self.context = context
+        self.folder = folder
+        self._runtime = runtime
+        self._options = options
+        asks = isinstance(runtime, Runtime) and any(map(needs_host, cells))
+        self._host = _survey(context, self.runtime) if asks else None
+        self._runner: Once[None, CellRunner] = Once()
+        self._plans: dict[str, Planned | Refused] = {}  # of the cells taken on, in order
+        self._ended: dict[str, CellResult] = {}
+        self._planned = self._as_run()
+
+    @property
+    def runtime(self) -> Runtime:
+        if isinstance(self._runtime, HarnessError):
+            raise self._runtime
+        return self._runtime
+
+    @property
+    def runner(self) -> CellRunner:
+        return self._runner.get(
+            None,
+            lambda: CellRunner(self.context, self.runtime, self.folder, self._host, self._options),
         )
 
-    def save(self) -> None:
-        self._folder.save(self.results())
+    def plan(self, cells: Sequence[Cell]) -> list[Planned | Refused]:
+        if isinstance(self._runtime, HarnessError):
+            return [Refused(cell, self._runtime) for cell in cells]
+        return planning.plan_cells(self.context, self._runtime.stack_for, cells)
 
-
-def run_cells(
-    context: Context,
-    runtime: Runtime | HarnessError,
-    cells: Sequence[Cell],
-    folder: RunFolder,
-    options: Options,
-) -> Results:
-    """Without a runtime, every cell is an `error` that says why."""
-    if isinstance(runtime, HarnessError):
-        host = None
-        plans: Sequence[Planned | Refused] = [Refused(cell, runtime) for cell in cells]
-    else:
-        host = _survey(context, runtime) if any(map(needs_host, cells)) else None
-        plans = planning.plan_cells(context, runtime.stack_for, cells)
-    planned = replace(
-        planning.as_plan(plans),
-        kind="run",
-        runtime=None if isinstance(runtime, HarnessError) else runtime.name,
-        host=host if isinstance(host, Host) else None,
-    )
-    ledger = _Ledger(folder, planned)
-    for plan in plans:
-        if isinstance(plan, Refused):
-            error = plan.error
-            log = (
-                write_error_log(folder, plan.cell, error)
-                if isinstance(error, HarnessError)
-                else None
+    def run_all(self, cells: Sequence[Cell]) -> Results:
+        """After an interruption some cells are `pending`."""
+        plans = self.plan(cells)
+        self._take_on(plans)
+        if self._planned.download_bytes:
+            self.context.progress.say(
+                f"{counted(len(self._planned.locks), 'stack')}, from "
+                f"{size(self._planned.download_bytes)} of files; those already built are reused"
             )
-            ledger.ended[plan.cell.id] = plan.result(log=log)
-    ledger.save()
-    if not isinstance(runtime, HarnessError):
-        _announce(context, runtime, plans, planned)
-        runner = CellRunner(context, runtime, folder, host, options)
-        _run_planned(context, runner, _by_stack(plans), ledger, folder, options.jobs)
-    return ledger.results()
+        ordered = _by_stack(plans)
+        try:
+            with self.context.in_parallel(self._run, ordered, self._options.jobs) as done:
+                for number, result in enumerate(done, 1):
+                    self._tell(f"[{number}/{len(ordered)}] {axes_text(result.axes)}", result)
+        except KeyboardInterrupt:
+            pass  # The results say which cells are pending, and the context that it was stopped.
+        finally:
+            self._save()
+        return self.results()
 
+    def run_one(self, plan: Planned | Refused, title: str) -> CellResult:
+        self._take_on([plan])
+        try:
+            if plan.cell.id not in self._ended and isinstance(plan, Planned):
+                # In a worker as in `run_all`, so that an interruption is cleaned up the same way.
+                with self.context.in_parallel(self._run, [plan], 1) as done:
+                    next(done)
+        finally:
+            self._save()
+        self._tell(title, self._ended[plan.cell.id])
+        return self._ended[plan.cell.id]
 
-def _run_planned(
-    context: Context,
-    runner: CellRunner,
-    plans: list[Planned],
-    ledger: _Ledger,
-    folder: RunFolder,
-    jobs: int,
-) -> None:
-    def run(plan: Planned) -> CellResult:
+    def results(self) -> Results:
+        ended = dict(self._ended)  # Workers add to it.
+        return replace(
+            self._planned,
+            cells=tuple(ended[id] for id in self._plans if id in ended),
+            pending=tuple(id for id in self._plans if id not in ended),
+        )
+
+    def _take_on(self, plans: Sequence[Planned | Refused]) -> None:
+        for plan in plans:
+            self._plans[plan.cell.id] = plan
+            if isinstance(plan, Refused):
+                log = None
+                if isinstance(plan.error, HarnessError):
+                    log = write_error_log(self.folder, plan.cell, plan.error)
+                self._ended[plan.cell.id] = plan.result(log=log)
+        self._planned = self._as_run()
+        self._save()
+        if isinstance(self._runtime, Runtime):
+            for scenario in dict.fromkeys(plan.cell.scenario for plan in plans):
+                if loose := self._runtime.cannot_enforce(scenario):
+                    self.context.progress.say_once(
+                        f"The {self._runtime.name} runtime can't enforce {', '.join(loose)}."
+                    )
+
+    def _as_run(self) -> Results:
+        return replace(
+            planning.as_plan(list(self._plans.values())),
+            kind="run",
+            runtime=self._runtime.name if isinstance(self._runtime, Runtime) else None,
+            host=self._host if isinstance(self._host, Host) else None,
+        )
+
+    def _run(self, plan: Planned) -> CellResult:
         # Recorded here, so that a cell that ends during an interruption is kept too.
-        result = ledger.ended[plan.cell.id] = runner.run(plan)
+        result = self._ended[plan.cell.id] = self.runner.run(plan)
         return result
 
-    try:
-        with context.in_parallel(run, plans, jobs) as done:
-            for number, result in enumerate(done, 1):
-                kept = bool(result.fingerprint and folder.earlier(result.fingerprint))
-                if result.log and not kept:
-                    ledger.save()
-                control = f", CPU control {result.control}" if result.control else ""
-                context.progress.say(
-                    f"[{number}/{len(plans)}] {axes_text(result.axes)}: {result.verdict}{control}"
-                    + (" (kept from before)" if kept else "")
-                )
-    except KeyboardInterrupt:
-        pass  # The results say which cells are pending, and the context that it was stopped.
-    finally:
-        ledger.save()
+    def _tell(self, title: str, result: CellResult) -> None:
+        kept = bool(result.fingerprint and self.folder.earlier(result.fingerprint))
+        if result.log and not kept:
+            self._save()
+        control = f", CPU control {result.control}" if result.control else ""
+        self.context.progress.say(
+            f"{title}: {result.verdict}{control}" + (" (kept from before)" if kept else "")
+        )
+
+    def _save(self) -> None:
+        self.folder.save(self.results())
 
 
 def _by_stack(plans: Sequence[Planned | Refused]) -> list[Planned]:
@@ -123,18 +162,3 @@ def _survey(context: Context, runtime: Runtime) -> Host | HarnessError:
     else:
         context.progress.say(textwrap.fill(f"{host.label} {host.advice}", 80))
     return host
-
-
-def _announce(
-    context: Context, runtime: Runtime, plans: Sequence[Planned | Refused], planned: Results
-) -> None:
-    for scenario in dict.fromkeys(plan.cell.scenario for plan in plans):
-        if loose := runtime.cannot_enforce(scenario):
-            context.progress.say_once(
-                f"The {runtime.name} runtime can't enforce {', '.join(loose)}."
-            )
-    if planned.download_bytes:
-        context.progress.say(
-            f"{counted(len(planned.locks), 'stack')}, from {size(planned.download_bytes)} of "
-            "files; those already built are reused"
-        )

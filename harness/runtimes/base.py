@@ -8,11 +8,12 @@ from typing import Any
 
 from harness import versions
 from harness.context import Context, Once
-from harness.errors import HarnessError
+from harness.errors import HarnessError, Unavailable
 from harness.files import digest, from_plain, read_cached, write_cached
 from harness.hosts.selection import GpuRequest
-from harness.model import Attempt, Description, Host, Job, Scenario, Stack, StackRequest
+from harness.model import FRAMEWORKS, Attempt, Description, Host, Job, Scenario, Stack, StackRequest
 from harness.runtimes.transport import probe_command, probe_files
+from harness.stacks.channels import own_wheel
 from harness.stacks.resolve import Resolver
 from harness.text import last_lines, one_line
 from harness.verdicts.faults import EXECUTABLE_STACK
@@ -25,13 +26,19 @@ DRIVER_ADVICE = (
 _PTX_CACHE_BYTES = 4 << 30
 _DESCRIBE_SECONDS = 600
 _SURVEY_SECONDS = 120
+_LACKS_DRIVER = "libcuda.so.1: cannot open shared object file"
+
+
+@dataclass(frozen=True)
+class Installed:
+    stack: Stack
+    location: str  # an image, or an interpreter
+    identity: str | None  # a name for exactly this installation, if it can't change
 
 
 @dataclass(frozen=True)
 class Built:
-    """An installed stack."""
-
-    location: str  # an image, or an interpreter
+    installed: Installed
     description: Description
 
 
@@ -44,14 +51,18 @@ class Runtime(ABC):
         self.context = context
         self.resolver = resolver
         self.gpus = gpus
-        self._built: Once[str, Built] = Once()
+        self._built: Once[tuple[str, str | None], Built] = Once()
 
     def stack_for(self, request: StackRequest) -> Stack:
         return self.resolver.resolve(request)
 
-    def recipe(self) -> str:
+    def recipe(self, stack: Stack) -> str:
         """What besides the lock decides how a stack behaves."""
         return self.name
+
+    def base_image(self, stack: Stack) -> str | None:
+        """The image that it builds this stack on."""
+        return None
 
     def cannot_enforce(self, scenario: Scenario) -> list[str]:
         return []
@@ -61,34 +72,51 @@ class Runtime(ABC):
         """The GPUs that `--gpus` names, as a job in this runtime sees them."""
 
     @abstractmethod
-    def install(self, stack: Stack) -> tuple[str, str | None]:
-        """Where the stack is, and a name for exactly that installation if it can't change."""
+    def install(self, stack: Stack) -> Installed: ...
 
     @abstractmethod
-    def run(self, location: str, job: Job) -> Attempt: ...
+    def run(self, installed: Installed, job: Job) -> Attempt: ...
 
-    def build(self, stack: Stack) -> Built:
-        return self._built.get(stack.id, lambda: self._build(stack))
+    @abstractmethod
+    def attach(self, installed: Installed, job: Job) -> int:
+        """Runs the job on our own input and output, with no probe. Gives its exit code."""
 
-    def _build(self, stack: Stack) -> Built:
-        location, identity = self.install(stack)
-        probe = probe_files()["probe/_harness_probe/describe.py"].decode()
-        path = self.context.settings.home / "descriptions" / f"{digest(identity, probe)}.json"
-        description = read_cached(path, Description) if identity else None
+    def build(self, stack: Stack, framework: str | None) -> Built:
+        """`framework` is the one that the cell names."""
+        return self._built.get((stack.id, framework), lambda: self._build(stack, framework))
+
+    def _build(self, stack: Stack, framework: str | None) -> Built:
+        installed = self.install(stack)
+        candidates = [framework] if framework else FRAMEWORKS if stack.custom.image else ["torch"]
+        probe = [content.decode() for content in probe_files().values()]
+        name = digest(installed.identity, candidates, probe)
+        path = self.context.settings.home / "descriptions" / f"{name}.json"
+        description = read_cached(path, Description) if installed.identity else None
         if description is None:
-            description = self.describe(location)
-            if identity:
+            description = self.describe(installed, tuple(candidates))
+            if installed.identity:
                 write_cached(path, description)
-        return Built(location, description)
+        return Built(installed, description)
 
-    def describe(self, location: str) -> Description:
-        attempt = self.run(location, Job(probe_command("describe"), _DESCRIBE_SECONDS))
+    def describe(self, installed: Installed, candidates: tuple[str, ...]) -> Description:
+        job = Job(probe_command("describe", *candidates), _DESCRIBE_SECONDS)
+        attempt = self.run(installed, job)
+        subject = candidates[0] if len(candidates) == 1 else "the framework"
+        if attempt.exit_code != 0 and _LACKS_DRIVER in attempt.output:
+            # Some builds link the driver, and can't be imported without it.
+            if not self.survey().gpus:
+                raise Unavailable(f"this build of {subject} imports only with NVIDIA's driver")
+            attempt = self.run(installed, replace(job, sees_gpus=True))
         if attempt.exit_code != 0:
             said = ": ".join(attempt.raised[-1].messages[0]) if attempt.raised else attempt.signal
             cause = one_line(said or last_lines(attempt.output) or "it gave no answer")
             if EXECUTABLE_STACK.pattern.search(attempt.output):
                 cause = f"{EXECUTABLE_STACK.cause} ({cause})"
-            raise HarnessError(f"torch does not import in this stack: {cause}", attempt.output)
+            if installed.stack.channel == own_wheel.CHANNEL and "open shared object" in cause:
+                cause += (
+                    ". `cuda` and `cudnn` axes give a wheel NVIDIA's libraries, and `setup` others"
+                )
+            raise HarnessError(f"{subject} does not import in this stack: {cause}", attempt.output)
         return from_plain(Description, json.loads(last_lines(attempt.stdout)))
 
 

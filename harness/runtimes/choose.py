@@ -39,6 +39,13 @@ def choose(
     if name != "auto":
         raise HarnessError(f"{why}. Start it, or pass --runtime venv")
     for scenario in scenarios:
+        choices = (scenario.matrix.axes, *scenario.matrix.include)
+        has_image = any("image" in choice.values for choice in choices)
+        if has_image or scenario.setup:
+            raise HarnessError(
+                f"{scenario.name} has `{'image' if has_image else 'setup'}`, which needs a "
+                f"container ({why}). Start Docker or Podman"
+            )
         if scenario.memory:
             raise HarnessError(
                 f"{scenario.name} sets `memory`, which only a container can enforce ({why}). "

@@ -4,15 +4,23 @@ import contextlib
 import os
 import re
 import sys
+import tempfile
 import uuid
 from collections.abc import Iterator
+from functools import partial
 
 from harness.context import Context
 from harness.errors import HarnessError
 from harness.hosts.selection import GpuRequest
-from harness.model import Attempt, Host, Job, Stack, StackRequest
-from harness.runtimes import recipe, transport
-from harness.runtimes.base import DRIVER_ADVICE, Runtime, ptx_cache_variables, survey_with
+from harness.model import Attempt, Custom, Host, Job, Stack, StackRequest
+from harness.runtimes import recipe, standalone, transport
+from harness.runtimes.base import (
+    DRIVER_ADVICE,
+    Installed,
+    Runtime,
+    ptx_cache_variables,
+    survey_with,
+)
 from harness.runtimes.engines import Engine
 from harness.runtimes.images import Images
 from harness.settings import machine_of
@@ -21,6 +29,14 @@ from harness.stacks.resolve import Resolver
 LABEL = "cuda-harness"
 _DEFAULT_SHM_BYTES = 2 << 30  # The engines' 64 MiB is too little for data loaders.
 _START_SECONDS = 120
+_SHELL_FOLDER = "harness-shell"
+_FIND_PYTHON = """
+for python in python python3; do
+  "$python" -c 'import sys; sys.exit(sys.version_info < (3, 6))' 2> /dev/null && exec "$python" "$@"
+done
+echo 'the image has no Python 3.6 or later on its PATH' >&2
+exit 127
+"""
 
 
 class ContainerRuntime(Runtime):
@@ -32,17 +48,20 @@ class ContainerRuntime(Runtime):
         self._engine = engine
         self._images = Images(context, engine)
 
-    def recipe(self) -> str:
-        return f"{self.name} {self._images.base()[1]}"
+    def recipe(self, stack: Stack) -> str:
+        return f"{self.name} {self._images.base(stack.custom)[1]}"
 
-    def install(self, stack: Stack) -> tuple[str, str | None]:
+    def base_image(self, stack: Stack) -> str | None:
+        return self._images.base(stack.custom)[0]
+
+    def install(self, stack: Stack) -> Installed:
         machine = machine_of(self._engine.machine)
         if stack.platform != machine:
             raise HarnessError(
                 f"the stack is for {stack.platform} and the engine's machine is {machine}; "
                 f"pass --platform {machine}"
             )
-        return self._images.build(stack)
+        return Installed(stack, *self._images.build(stack))
 
     def survey(self) -> Host:
         """Only a container can prove that containers get a GPU."""
@@ -50,8 +69,7 @@ class ContainerRuntime(Runtime):
             refusal = self._gpu_refusal()
             if refusal is None:
                 python = self.stack_for(StackRequest(self.context.settings.platform))
-                image = self.install(python)[0]
-                host = survey_with(lambda job: self.run(image, job))
+                host = survey_with(partial(self.run, self.install(python)))
                 if host.gpus:
                     return host
                 refusal = f"{self.name} took the request, but in the container {host.problem}"
@@ -64,8 +82,8 @@ class ContainerRuntime(Runtime):
 
     def _gpu_refusal(self) -> str | None:
         flags = self._engine.gpu_flags(self.gpus)
-        image = self._images.base()[0]
-        with self._container() as run:
+        image = self._images.base(Custom())[0]
+        with self._container("run") as (run, _):
             finished = self.context.processes.run(
                 [*run, "--network=none", *flags, "--entrypoint=true", image], timeout=_START_SECONDS
             )
@@ -81,26 +99,50 @@ class ContainerRuntime(Runtime):
 
         return bool(survey_with(run_here).gpus)
 
-    def run(self, location: str, job: Job) -> Attempt:
-        with self._container() as run:
-            command = [*run, *self._flags(job), f"--entrypoint={recipe.PYTHON}", location]
-            env = {**os.environ, **self.context.settings.network.proxies}
-            finished = transport.send(self.context.processes, command, job, env)
+    def run(self, installed: Installed, job: Job) -> Attempt:
+        python = [f"--entrypoint={recipe.PYTHON}", installed.location]
+        if installed.stack.custom.image:
+            python = ["--entrypoint=sh", installed.location, "-c", _FIND_PYTHON, "sh"]
+        with self._container("run") as (run, _):
+            command = [*run, *self._flags(job), *python]
+            finished = transport.send(self.context.processes, command, job, self._client_env())
             return transport.receive(finished, self.name)
 
+    def attach(self, installed: Installed, job: Job) -> int:
+        processes = self.context.processes
+        flags = [*self._flags(job), *(["--tty"] if os.isatty(0) and os.isatty(1) else [])]
+        script = [
+            "--entrypoint=sh",
+            installed.location,
+            f"/tmp/{_SHELL_FOLDER}/{standalone.SCRIPT}",
+        ]
+        files = {f"{_SHELL_FOLDER}/{name}": f for name, f in standalone.files_of(job).items()}
+        with self._container("create") as (create, name), tempfile.TemporaryFile() as archive:
+            transport.write_archive(files, archive)
+            archive.seek(0)
+            finished = processes.run([*create, *flags, *script], env=self._client_env())
+            if finished.code == 0:
+                finished = processes.run([self.name, "cp", "-", f"{name}:/tmp"], stdin=archive)
+            if finished.code:
+                raise HarnessError(
+                    f"{self.name} gave no container: {finished.complaint}", finished.log
+                )
+            code = processes.attach(
+                [self.name, "start", "--attach", "--interactive", name], os.environ
+            )
+            self._engine.remove(name)  # where it was detached from, or never started
+            return code
+
+    def _client_env(self) -> dict[str, str]:
+        return {**os.environ, **self.context.settings.network.proxies}
+
     @contextlib.contextmanager
-    def _container(self) -> Iterator[list[str]]:
-        """The start of a `run` command. The container is removed however the block ends."""
+    def _container(self, verb: str) -> Iterator[tuple[list[str], str]]:
+        """The start of a command, and the container's name. An error in the block removes it."""
         name = f"harness-{uuid.uuid4().hex[:16]}"
         try:
-            yield [
-                self.name,
-                "run",
-                "--rm",
-                f"--name={name}",
-                f"--label={LABEL}",
-                "--log-driver=none",
-            ]
+            flags = ["--rm", f"--name={name}", f"--label={LABEL}", "--log-driver=none"]
+            yield [self.name, verb, *flags], name
         except BaseException:
             self._engine.remove(name)
             raise
@@ -119,6 +161,10 @@ class ContainerRuntime(Runtime):
             flags += [f"--memory={job.memory}", f"--memory-swap={job.memory}"]
         if job.sees_gpus:
             flags += self._engine.gpu_flags(self.gpus, job.gpus if job.shared_out else ())
+            flags.append("--env=NVIDIA_DRIVER_CAPABILITIES=compute,utility")
+        else:
+            # NVIDIA's images ask for every GPU, which an engine with NVIDIA's runtime would give.
+            flags.append("--env=NVIDIA_VISIBLE_DEVICES=void")
         if job.ptx_cache:
             variables = ptx_cache_variables(f"{recipe.PTX_CACHE}/{job.ptx_cache}")
             flags.append(f"--volume={LABEL}-ptx-{os.getuid()}:{recipe.PTX_CACHE}")

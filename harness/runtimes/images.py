@@ -10,12 +10,12 @@ from pathlib import Path
 from harness.context import Context, Once
 from harness.errors import HarnessError
 from harness.files import digest
-from harness.model import Stack
+from harness.model import Custom, Stack
 from harness.processes import Finished, Interrupted
 from harness.runtimes import recipe
 from harness.runtimes.engines import Engine
 from harness.stacks import uv
-from harness.text import size, without_credentials
+from harness.text import one_line, size, without_credentials
 
 LOCAL_BASE_IMAGE = "harness-base:local"
 _REPOSITORY = "localhost/cuda-harness"
@@ -25,40 +25,46 @@ class Images:
     def __init__(self, context: Context, engine: Engine) -> None:
         self._context = context
         self._engine = engine
-        self._base: Once[None, tuple[str, str]] = Once()
+        self._bases: Once[str | None, tuple[str, str]] = Once()
         self._layers: Once[str, None] = Once()
 
-    def base(self) -> tuple[str, str]:
-        """The base image's name and id."""
-        return self._base.get(None, self._find_base)
+    def base(self, custom: Custom) -> tuple[str, str]:
+        """The name and id of the image that a stack starts from."""
+        own = custom.image or custom.base_image
+        return self._bases.get(own, lambda: self._find(own) if own else self._find_default())
 
-    def _find_base(self) -> tuple[str, str]:
-        context, engine = self._context, self._engine
-        name = context.settings.base_image
-        if name is None and (found := engine.image_id(LOCAL_BASE_IMAGE)):
+    def _find_default(self) -> tuple[str, str]:
+        name = self._context.settings.base_image
+        if name is None and (found := self._engine.image_id(LOCAL_BASE_IMAGE)):
             return LOCAL_BASE_IMAGE, found
-        name = name or recipe.DEFAULT_BASE_IMAGE
+        advice = "; with no registry in reach, run `make base-image` or set HARNESS_BASE_IMAGE"
+        return self._find(name or recipe.DEFAULT_BASE_IMAGE, "base image", advice)
+
+    def _find(self, name: str, kind: str = "image", advice: str = "") -> tuple[str, str]:
+        context, engine = self._context, self._engine
         if found := engine.image_id(name):
             return name, found
-        with context.progress.doing(f"Pulling the base image {name}"):
+        with context.progress.doing(f"Pulling the {kind} {name}"):
             pulled = context.processes.run([engine.name, "pull", name])
         if found := engine.image_id(name):
             return name, found
-        raise HarnessError(
-            f"the base image {name} can't be pulled; with no registry in reach, run "
-            f"`make base-image` or set HARNESS_BASE_IMAGE ({pulled.complaint})",
-            pulled.log,
-        )
+        reason = f"the {kind} {name} can't be pulled{advice} ({pulled.complaint})"
+        raise HarnessError(reason, pulled.log)
 
     def build(self, stack: Stack) -> tuple[str, str]:
         """The image's name and id."""
-        parent, key = self.base()
+        parent, key = self.base(stack.custom)
         steps = []
         for layer in recipe.layers(self._context, stack):
-            contents = {name: content.decode() for name, content in layer.files.items()}
+            # A wheel's hash is in the lock beside it.
+            contents = {
+                n: text.decode() for n, text in layer.files.items() if isinstance(text, bytes)
+            }
             key = digest(key, layer.instructions, contents)
             steps.append((parent, f"{_REPOSITORY}:{key}", layer))
             parent = steps[-1][1]
+        if not steps:
+            return key, key  # by its id, since a tag may move during the run
         if found := self._engine.image_id(parent):
             return parent, found
         self._context.progress.say(f"Building {stack.label}")
@@ -119,6 +125,11 @@ class Images:
 def _cause(finished: Finished) -> str:
     """The installer's own words where there are any; the builder only repeats the command."""
     lines = [re.sub(r"^(#\d+ )?\d+\.\d+ ", "", line) for line in finished.log.splitlines()]
+    failed = [n for n, line in enumerate(lines) if line.startswith(recipe.SETUP_FAILED)]
+    if failed:
+        before = [line for line in lines[: failed[0]] if line.strip() and "--->" not in line]
+        said = "" if "/opt/locks/" in before[-1] else f": {before[-1]}"
+        return one_line(lines[failed[0]] + said)
     for number, line in enumerate(lines):
         if re.match(r"\s*(error:|E: |curl: \(|critical libmamba|.*No space left on device)", line):
             causes = itertools.takewhile(lambda text: text.startswith(" "), lines[number + 1 :])

@@ -1,13 +1,17 @@
 """What `venv` and `current` share: jobs are processes of this machine."""
 
+import os
 import sys
+import tempfile
 from abc import abstractmethod
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 
-from harness.model import Attempt, Host, Job, Scenario
-from harness.runtimes import transport
-from harness.runtimes.base import Runtime, ptx_cache_variables, survey_with
+from harness.errors import Unavailable
+from harness.model import Attempt, Custom, Host, Job, Scenario, Stack, StackRequest
+from harness.runtimes import standalone, transport
+from harness.runtimes.base import Installed, Runtime, ptx_cache_variables, survey_with
 
 
 class LocalRuntime(Runtime):
@@ -20,6 +24,8 @@ class LocalRuntime(Runtime):
             "`network: false`": not scenario.network,
             "`memory`": scenario.memory,
             "`shm_size`": scenario.shm_size,
+            "`base_image`": scenario.base_image,
+            "`setup`": scenario.setup,
         }
         return [key for key, applies in asked.items() if applies]
 
@@ -28,7 +34,7 @@ class LocalRuntime(Runtime):
 
     @cached_property
     def _host(self) -> Host:
-        host = survey_with(lambda job: self.run(sys.executable, job))
+        host = survey_with(lambda job: self._run_in(sys.executable, job, self.inherited()))
         chosen = self.gpus.choose(host.gpus)
         if host.gpus and not chosen:
             return Host(
@@ -37,13 +43,46 @@ class LocalRuntime(Runtime):
             )
         return replace(host, gpus=chosen)
 
-    def run(self, location: str, job: Job) -> Attempt:
-        env = self.inherited()
+    def stack_for(self, request: StackRequest) -> Stack:
+        """A base image is left out, and `cannot_enforce` says so."""
+        for key, value in (("image", request.custom.image), ("setup", request.custom.setup)):
+            if value:
+                raise Unavailable(
+                    f"the {self.name} runtime can't give a stack its `{key}`; use docker or podman"
+                )
+        return self.local_stack(replace(request, custom=Custom()))
+
+    def local_stack(self, request: StackRequest) -> Stack:
+        return self.resolver.resolve(request)
+
+    def run(self, installed: Installed, job: Job) -> Attempt:
+        return self._run_in(installed.location, job, self.stack_environment(installed))
+
+    def _run_in(self, python: str, job: Job, env: dict[str, str]) -> Attempt:
+        finished = transport.send(self.context.processes, [python], job, env | self._placing(job))
+        return transport.receive(finished, "the stack's Python")
+
+    def attach(self, installed: Installed, job: Job) -> int:
+        env = self.stack_environment(installed) | self._placing(job)
+        env["PATH"] = os.pathsep.join(
+            [os.path.dirname(installed.location), env.get("PATH", os.defpath)]
+        )
+        with tempfile.TemporaryDirectory(
+            prefix="harness-shell-", ignore_cleanup_errors=True
+        ) as folder:
+            standalone.write(Path(folder), standalone.files_of(job))
+            env |= {"TMPDIR": folder, "TERM": os.environ.get("TERM", "dumb")}
+            return self.context.processes.attach(["sh", Path(folder, standalone.SCRIPT)], env)
+
+    def stack_environment(self, installed: Installed) -> dict[str, str]:
+        return self.inherited()
+
+    def _placing(self, job: Job) -> dict[str, str]:
+        env = {}
         if not job.sees_gpus:
             env["CUDA_VISIBLE_DEVICES"] = ""
         elif job.gpus and (job.shared_out or not self.gpus.is_all):
             env["CUDA_VISIBLE_DEVICES"] = ",".join(gpu.uuid for gpu in job.gpus)
         if job.ptx_cache:
             env |= ptx_cache_variables(str(self.context.settings.home / "ptx" / job.ptx_cache))
-        finished = transport.send(self.context.processes, [location], job, env)
-        return transport.receive(finished, "the stack's Python")
+        return env

@@ -1,12 +1,12 @@
 """A stack as Dockerfile layers, from the templates in `images/`.
 
-`render` joins the layers into one Dockerfile. A run builds each as an image of its own, so that
+`whole` joins the layers into one Dockerfile. A run builds each as an image of its own, so that
 stacks share them whatever the builder's cache does.
 """
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
@@ -14,15 +14,18 @@ import jinja2
 
 from harness.context import Context
 from harness.files import bundled
-from harness.model import CondaPackage, Stack
+from harness.model import CondaPackage, Package, Stack
+from harness.runtimes import standalone
 from harness.runtimes.transport import FIND_HOOK, PROBE_DIR
 from harness.stacks import conda, uv
-from harness.stacks.layers import needs_compiler, package_groups
+from harness.stacks import layers as layout
 from harness.text import without_credentials
 from harness.versions import leading
 
 DEFAULT_BASE_IMAGE = "debian:12-slim"
-PYTHON = "/opt/venv/bin/python"
+_VENV = "/opt/venv"
+PYTHON = f"{_VENV}/bin/python"
+SETUP_FAILED = "setup entry"
 PTX_CACHE = "/var/cache/ptx"
 DOCKER_PLATFORMS = {"x86_64": "amd64", "aarch64": "arm64"}
 
@@ -31,7 +34,7 @@ DOCKER_PLATFORMS = {"x86_64": "amd64", "aarch64": "arm64"}
 class Layer:
     title: str
     instructions: str
-    files: Mapping[str, bytes]  # its part of the build context
+    files: Mapping[str, Path | bytes]  # its part of the build context
     download_bytes: int = 0
 
 
@@ -51,43 +54,85 @@ def _render(template: str, **values: object) -> str:
 
 
 def layers(context: Context, stack: Stack) -> list[Layer]:
+    setup = [_setup(context, stack)] if stack.custom.setup else []
+    if stack.custom.image:
+        return setup
     found = [_tools(context)]
-    if needs_compiler(stack):
+    if layout.needs_compiler(stack):
         found.append(Layer("gcc and g++", _render("compiler.Dockerfile"), {}))
-    found.append(
-        Layer(
-            f"Python {stack.python}",
-            _render("python.Dockerfile", python=stack.python, series=leading(stack.python, 2)),
-            {"python.lock": _explicit(stack.interpreter), "harness.pth": f"{FIND_HOOK}\n".encode()},
-            sum(package.size for package in stack.interpreter),
-        )
-    )
-    for group, packages in package_groups(stack).items():
-        files = {f"{group}.txt": uv.requirements_text(packages).encode()}
-        links_nvrtc = group == "framework" and stack.cudnn and not stack.cudnn.startswith("7.")
-        if links_nvrtc:
-            files["link_nvrtc.py"] = (PROBE_DIR / "link_nvrtc.py").read_bytes()
-        title = {
-            "cuda": "CUDA's libraries",
-            "cudnn": f"cuDNN {packages[0].version}",
-            "framework": next((f"torch {p.version}" for p in packages if p.name == "torch"), group),
-            "packages": "Python packages",
-        }[group]
+    found += [_conda(stack, *group) for group in layout.conda_groups(stack).items()]
+    found += [_wheels(context, stack, *group) for group in layout.package_groups(stack).items()]
+    if links := layout.conda_links(stack):
+        variables = layout.variables(stack, _VENV)
+        instructions = _render("links.Dockerfile", links=links, variables=variables)
+        script = {"link_conda.py": (PROBE_DIR / "link_conda.py").read_bytes()}
+        found.append(Layer("links", instructions, script))
+    return [*found, *setup]
+
+
+def _conda(stack: Stack, group: str, packages: Sequence[CondaPackage]) -> Layer:
+    title = layout.conda_title(stack, group)
+    if group == "python":
+        files = {"python.lock": _explicit(packages), "harness.pth": f"{FIND_HOOK}\n".encode()}
         instructions = _render(
-            "packages.Dockerfile",
-            title=title,
-            lock=f"{group}.txt",
-            uv_compiles=uv.compiles_for(stack.python),
-            links_nvrtc=links_nvrtc,
-            index_arguments=sorted(context.settings.network.index_variables),
+            "python.Dockerfile",
+            python=stack.python,
+            series=leading(stack.python, 2),
+            shared=layout.sees_conda_packages(stack),
         )
-        found.append(Layer(title, instructions, files, sum(package.size for package in packages)))
-    return found
+    else:
+        files = {f"{group}.lock": _explicit(packages)}
+        instructions = _render("conda.Dockerfile", title=title, lock=f"{group}.lock")
+    return Layer(title, instructions, files, sum(package.size for package in packages))
+
+
+def _wheels(context: Context, stack: Stack, group: str, packages: Sequence[Package]) -> Layer:
+    files: dict[str, Path | bytes] = {}
+    pins = []
+    for package in packages:
+        if own := uv.local_file(package):
+            files[own.name] = own
+            package = replace(package, url=f"file:///opt/locks/{own.name}")
+        pins.append(package)
+    links_nvrtc = group == "framework" and stack.cudnn and not stack.cudnn.startswith("7.")
+    if links_nvrtc:
+        files["link_nvrtc.py"] = (PROBE_DIR / "link_nvrtc.py").read_bytes()
+    title = {
+        "cuda": "CUDA's libraries",
+        "cudnn": f"cuDNN {packages[0].version}",
+        "framework": f"{stack.framework} {stack.release}" if stack.framework else group,
+        "packages": "Python packages",
+    }[group]
+    instructions = _render(
+        "packages.Dockerfile",
+        title=title,
+        lock=f"{group}.txt",
+        beside=list(files),
+        uv_compiles=uv.compiles_for(stack.python),
+        links_nvrtc=links_nvrtc,
+        index_arguments=sorted(context.settings.network.index_variables),
+    )
+    files[f"{group}.txt"] = uv.requirements_text(pins).encode()
+    return Layer(title, instructions, files, sum(package.size for package in packages))
+
+
+def _setup(context: Context, stack: Stack) -> Layer:
+    network = context.settings.network
+    script = _render(
+        "setup.sh", lines=stack.custom.setup, own_ca=bool(network.ca_bundle), failed=SETUP_FAILED
+    )
+    files = {"setup.sh": script.encode(errors="replace")}
+    if network.ca_bundle:
+        files["ca-bundle.crt"] = _certificates(network.ca_bundle)
+    instructions = _render(
+        "setup.Dockerfile", files=list(files), index_arguments=sorted(network.index_variables)
+    )
+    return Layer("`setup`", instructions, files)
 
 
 def _tools(context: Context) -> Layer:
-    micromamba = conda.named(conda.solve(context, "micromamba 2.*", tarballs=True), "micromamba")
-    installer = conda.solve(context, "uv >=0.9,<0.14")
+    micromamba = conda.named(conda.solve(context, ["micromamba 2.*"], tarballs=True), "micromamba")
+    installer = conda.solve(context, ["uv >=0.9,<0.14"])
     conda.named(installer, "uv")
     files = {"uv.lock": _explicit(installer)}
     ca_bundle = context.settings.network.ca_bundle
@@ -112,23 +157,41 @@ def _explicit(packages: Sequence[CondaPackage]) -> bytes:
 
 
 def write_context(folder: Path, dockerfile: str, parts: Sequence[Layer]) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / "Dockerfile").write_bytes(dockerfile.encode())
-    for layer in parts:
-        for name, content in layer.files.items():
-            (folder / name).write_bytes(content)
+    standalone.write(folder, _context(dockerfile, parts))
 
 
-def render(context: Context, stack: Stack, folder: Path) -> None:
-    """One build context for the whole stack. It holds no credential."""
-    settings = context.settings
-    parts = layers(context, stack)
+def _context(dockerfile: str, parts: Sequence[Layer]) -> dict[str, Path | bytes]:
+    files = {name: source for layer in parts for name, source in layer.files.items()}
+    return {"Dockerfile": dockerfile.encode(), **files}
+
+
+def whole(
+    context: Context, stack: Stack, base_image: str | None = None, last: Sequence[Layer] = ()
+) -> dict[str, Path | bytes]:
+    """One build context for the whole stack. No address in it holds a credential."""
+    settings, custom = context.settings, stack.custom
+    parts = [*layers(context, stack), *last]
     dockerfile = _render(
         "stack.Dockerfile",
         stack=stack,
-        base_image=settings.base_image or DEFAULT_BASE_IMAGE,
+        base_image=custom.image
+        or custom.base_image
+        or base_image
+        or settings.base_image
+        or DEFAULT_BASE_IMAGE,
         platform=DOCKER_PLATFORMS[stack.platform],
-        index={k: without_credentials(v) for k, v in settings.network.index_variables.items()},
+        index=settings.network.index_variables,
         layers=parts,
+        has_code=bool(last),
     )
-    write_context(folder, dockerfile, parts)
+    return {
+        name: without_credentials(source.decode()).encode()
+        if isinstance(source, bytes) and (name == "Dockerfile" or name.endswith((".lock", ".txt")))
+        else source
+        for name, source in _context(dockerfile, parts).items()
+    }
+
+
+def code_layer(has_files: bool) -> Layer:
+    """Makes an image run the folder that `standalone` writes beside its Dockerfile."""
+    return Layer("the code", _render("code.Dockerfile", has_files=has_files), {})

@@ -68,7 +68,10 @@ def receive(finished: Finished, runner: str) -> Attempt:
 
 @cache
 def probe_files() -> dict[str, bytes]:
-    files = {f"probe/_harness_probe/{p.name}": p.read_bytes() for p in PROBE_DIR.glob("*.py")}
+    paths = sorted([*PROBE_DIR.glob("*.py"), *PROBE_DIR.glob("frameworks/*.py")])
+    files = {
+        f"probe/_harness_probe/{p.relative_to(PROBE_DIR).as_posix()}": p.read_bytes() for p in paths
+    }
     return files | {"probe/sitecustomize.py": (PROBE_DIR / "startup/sitecustomize.py").read_bytes()}
 
 
@@ -78,11 +81,18 @@ def _pack(job: Job, pipe: IO[bytes]) -> None:
         "timeout": job.timeout,
         "env": dict(job.env),
         "modules": job.watch_modules,
+        "framework": job.framework,
+        "adjustment": job.adjustment,
+        "watch_memory": job.watch_memory,
         "prefix": job.prefix,
         "gpus": [gpu.uuid for gpu in job.gpus],
     }
     files: dict[str, Path | bytes] = {**probe_files(), "job.json": json.dumps(order).encode()}
     files |= {f"work/{name}": source for name, source in job.files.items()}
+    write_archive(files, pipe)
+
+
+def write_archive(files: Mapping[str, Path | bytes], pipe: IO[bytes]) -> None:
     # Not closed on an error: an archive that ended properly would be run with files missing.
     archive = tarfile.open(fileobj=pipe, mode="w|")  # noqa: SIM115
     for name, source in files.items():

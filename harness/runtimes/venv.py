@@ -2,19 +2,19 @@
 
 import os
 import shutil
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
 
-from harness.context import Context
 from harness.errors import HarnessError
 from harness.files import digest
-from harness.hosts.selection import GpuRequest
 from harness.model import Attempt, Job, Stack
 from harness.runtimes import marks
+from harness.runtimes.base import Installed
 from harness.runtimes.local import LocalRuntime
 from harness.runtimes.transport import FIND_HOOK, PROBE_DIR
 from harness.settings import this_machine
-from harness.stacks import conda, uv
-from harness.stacks.resolve import Resolver
+from harness.stacks import conda, layers, uv
 from harness.text import size
 from harness.versions import leading
 
@@ -25,10 +25,6 @@ _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 class VenvRuntime(LocalRuntime):
     name = "venv"
-
-    def __init__(self, context: Context, resolver: Resolver, gpus: GpuRequest) -> None:
-        super().__init__(context, resolver, gpus)
-        self._stacks: dict[str, Stack] = {}  # by interpreter
 
     def inherited(self) -> dict[str, str]:
         env = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
@@ -43,30 +39,32 @@ class VenvRuntime(LocalRuntime):
         path = os.pathsep.join(filter(None, [os.environ.get("PATH"), _SYSTEM_PATH]))
         return {**env, **network.proxies, "PATH": path, "LANG": "C.UTF-8"}
 
-    def install(self, stack: Stack) -> tuple[str, str | None]:
+    def stack_environment(self, installed: Installed) -> dict[str, str]:
+        env = self.inherited()
+        for name, value in layers.variables(
+            installed.stack, str(self._folder(installed.stack))
+        ).items():
+            env[name] = os.pathsep.join(filter(None, [value, env.get(name)]))
+        return env
+
+    def install(self, stack: Stack) -> Installed:
         if stack.platform != this_machine():
             raise HarnessError(
                 f"the stack is for {stack.platform} and this machine is {this_machine()}; "
                 f"pass --platform {this_machine()}"
             )
-        folder = self.context.settings.home / "venvs" / stack.id
-        location = str(folder / "bin" / "python")
-        self._stacks[location] = stack
-        return location, digest(self._ensure(stack, folder))
+        location = str(self._folder(stack) / "bin" / "python")
+        return Installed(stack, location, digest(self._ensure(stack)))
 
-    def run(self, location: str, job: Job) -> Attempt:
+    def run(self, installed: Installed, job: Job) -> Attempt:
         """Code can change a stack here, so each attempt must find it, and leave it, whole."""
-        stack = self._stacks.get(location)
-        if stack is None:
-            return super().run(location, job)
-        folder = Path(location).parents[1]
-        before = self._ensure(stack, folder)
-        attempt = super().run(location, job)
-        with self.context.processes.holding(folder.with_suffix(".lock")):
-            after = (
-                marks.if_intact(self._python_folder(stack)),
-                self._mark_or_discard(stack, folder),
-            )
+        stack = installed.stack
+        before = self._ensure(stack)
+        attempt = super().run(installed, job)
+        with self._holding(self._conda_folder(stack)):
+            conda_mark = self._conda_mark(stack)
+        with self._holding(self._folder(stack)):
+            after = (conda_mark, self._venv_mark(stack))
         if after != before:
             raise HarnessError(
                 "the stack's files were changed during the attempt, by it or by one beside it; "
@@ -75,61 +73,87 @@ class VenvRuntime(LocalRuntime):
             )
         return attempt
 
-    def _python_folder(self, stack: Stack) -> Path:
-        name = digest([package.sha256 for package in stack.interpreter])
+    def _folder(self, stack: Stack) -> Path:
+        return self.context.settings.home / "venvs" / stack.id
+
+    def _conda_folder(self, stack: Stack) -> Path:
+        name = digest([package.sha256 for package in stack.conda])
         return self.context.settings.home / "pythons" / name
 
-    def _ensure(self, stack: Stack, folder: Path) -> tuple[str, str]:
-        """The marks of the stack's Python and of its environment."""
-        python = self._python_folder(stack)
-        with self.context.processes.holding(python.with_suffix(".lock")):
-            python_mark = marks.if_intact(python) or marks.create(
-                python, lambda: self._install_python(stack, python)
+    def _holding(self, folder: Path) -> AbstractContextManager[None]:
+        return self.context.processes.holding(folder.with_suffix(".lock"))
+
+    def _ensure(self, stack: Stack) -> tuple[str, str]:
+        """The marks of the stack's conda packages and of its environment."""
+        prefix, folder = self._conda_folder(stack), self._folder(stack)
+        with self._holding(prefix):
+            conda_mark = self._conda_mark(stack) or marks.create(
+                prefix, lambda: self._install_conda(stack, prefix)
             )
-        with self.context.processes.holding(folder.with_suffix(".lock")):
-            mark = self._mark_or_discard(stack, folder) or marks.create(
+        with self._holding(folder):
+            mark = self._venv_mark(stack) or marks.create(
                 folder, lambda: self._install_packages(stack, folder)
             )
-        return python_mark, mark
+        return conda_mark, mark
 
-    def _mark_or_discard(self, stack: Stack, folder: Path) -> str | None:
-        mark = marks.if_intact(folder)
-        if mark is None and marks.was_built(folder):
-            # Its files are hard links into uv's cache, which would pass a change on to new stacks.
+    def _conda_mark(self, stack: Stack) -> str | None:
+        return _mark_or_discard(
+            self._conda_folder(stack), lambda: conda.forget(self.context, stack.conda)
+        )
+
+    def _venv_mark(self, stack: Stack) -> str | None:
+        def forget() -> None:
             if stack.packages:
-                names = (package.name for package in stack.packages)
-                self._step(uv.executable(), "cache", "clean", *names)
-            shutil.rmtree(folder, ignore_errors=True)
-        return mark
+                self._step(uv.executable(), "cache", "clean", *(p.name for p in stack.packages))
 
-    def _install_python(self, stack: Stack, prefix: Path) -> None:
-        download = size(sum(package.size for package in stack.interpreter))
-        with self.context.progress.doing(f"Installing Python {stack.python} ({download})"):
-            conda.install(self.context, stack.interpreter, prefix)
+        return _mark_or_discard(self._folder(stack), forget)
+
+    def _install_conda(self, stack: Stack, prefix: Path) -> None:
+        download = size(sum(package.size for package in stack.conda))
+        parts = [layers.conda_title(stack, group) for group in layers.conda_groups(stack)]
+        with self.context.progress.doing(f"Installing {', '.join(parts)} (up to {download})"):
+            conda.install(self.context, stack.conda, prefix)
 
     def _install_packages(self, stack: Stack, folder: Path) -> None:
         download = sum(package.size for package in stack.packages)
         work = f"Installing {stack.label}" + (f" (up to {size(download)})" if download else "")
         interpreter, lock = folder / "bin" / "python", folder / "requirements.txt"
         with self.context.progress.doing(work):
-            self._step(self._python_folder(stack) / "bin" / "python", "-I", "-m", "venv", folder)
+            python = self._conda_folder(stack) / "bin" / "python"
+            shared = ["--system-site-packages"] if layers.sees_conda_packages(stack) else []
+            self._step(python, "-I", "-m", "venv", *shared, folder)
             site = folder / "lib" / f"python{leading(stack.python, 2)}" / "site-packages"
             (site / "harness.pth").write_text(f"{FIND_HOOK}\n")
-            if not stack.packages:
-                return
-            lock.write_text(uv.requirements_text(stack.packages))
-            self._step(
-                *(uv.executable(), "pip", "install", "--python", interpreter, "--no-deps"),
-                *("--require-hashes", "--requirements", lock),
-                *(["--compile-bytecode"] if uv.compiles_for(stack.python) else []),
+            if stack.packages:
+                lock.write_text(uv.requirements_text(stack.packages))
+                self._install_lock(stack, interpreter, lock)
+            if links := layers.conda_links(stack):
+                self._step(interpreter, "-I", PROBE_DIR / "link_conda.py", *links)
+
+    def _install_lock(self, stack: Stack, interpreter: Path, lock: Path) -> None:
+        self._step(
+            *(uv.executable(), "pip", "install", "--python", interpreter, "--no-deps"),
+            *("--require-hashes", "--requirements", lock),
+            *(["--compile-bytecode"] if uv.compiles_for(stack.python) else []),
+        )
+        self._step(interpreter, "-I", PROBE_DIR / "link_nvrtc.py")
+        if not uv.compiles_for(stack.python):
+            # Some packages ship files for other Pythons, which don't compile.
+            self.context.processes.run(
+                [interpreter, "-Im", "compileall", "-q", lock.parent / "lib"]
             )
-            self._step(interpreter, "-I", PROBE_DIR / "link_nvrtc.py")
-            if not uv.compiles_for(stack.python):
-                # Some packages ship files for other Pythons, which don't compile.
-                self.context.processes.run([interpreter, "-Im", "compileall", "-q", folder / "lib"])
 
     def _step(self, *command: str | Path) -> None:
         env = self.context.settings.installer_environment()
         finished = self.context.processes.run(command, env=env)
         if finished.code:
             raise HarnessError(f"the install failed: {uv.explain(finished.log)}", finished.log)
+
+
+def _mark_or_discard(folder: Path, forget: Callable[[], None]) -> str | None:
+    mark = marks.if_intact(folder)
+    if mark is None and marks.was_built(folder):
+        # Its files are hard links into a cache, which would pass a change on to new stacks.
+        forget()
+        shutil.rmtree(folder, ignore_errors=True)
+    return mark

@@ -1,23 +1,36 @@
 """The names and values that axes take, and which cells a choice of them fits."""
 
+import os
 import re
 from collections.abc import Mapping
+from pathlib import Path
+from urllib.parse import unquote
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
-from packaging.utils import InvalidName, canonicalize_name
+from packaging.utils import (
+    InvalidName,
+    InvalidWheelFilename,
+    canonicalize_name,
+    parse_wheel_filename,
+)
 
 from harness import versions
-from harness.model import Axes, Choice
+from harness.model import FRAMEWORKS, Axes, Choice
 from harness.scenario.document import Bare, fold
-from harness.text import likely_fix
+from harness.text import likely_fix, without_credentials
 
-VERSIONED = ("torch", "python", "cuda", "cudnn", "driver")
-SINGLE = (*VERSIONED, "channel", "gpu")
+VERSIONED = (*FRAMEWORKS, "python", "cuda", "cudnn", "driver")
+SINGLE = (*VERSIONED, "channel", "gpu", "image")
 GROUPS = ("packages", "env", "params")
 DERIVED = ("python", "cuda", "cudnn", "channel")
-CHANNELS = ("pypi", "pytorch")
-_NOT_SUPPORTED = ("tensorflow", "jax", "nnabla", "image")
-_COMMON_SLIPS = {"pytorch": "torch", "numpy": "packages.numpy", "cudatoolkit": "cuda"}
+CHANNELS = ("pypi", "pytorch", "conda-forge")
+_COMMON_SLIPS = {
+    "pytorch": "torch",
+    "tf": "tensorflow",
+    "numpy": "packages.numpy",
+    "cudatoolkit": "cuda",
+}
+_IMAGE = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.:/@-]{0,400}")
 
 
 def is_versioned(axis: str) -> bool:
@@ -30,8 +43,6 @@ def axis_name(written: str) -> str:
     head = fold(head)
     if head in SINGLE and not dot:
         return head
-    if head in _NOT_SUPPORTED:
-        raise ValueError(f"the `{head}` axis is not supported by this version; remove it")
     if head not in GROUPS:
         fix = likely_fix(_COMMON_SLIPS.get(head, head), (*SINGLE, *GROUPS))
         if head in _COMMON_SLIPS:
@@ -88,7 +99,11 @@ def axis_value(axis: str, written: object) -> str | None:
         raise ValueError(f"a value of `{axis}` holds a line break; write each on one line")
     text = written.strip()
     if axis == "channel":
-        return _channel(text.lower())
+        return _channel(text.lower().replace("_", "-"))
+    if axis == "image":
+        return image_name(text)
+    if axis in FRAMEWORKS and is_wheel(text):
+        return _wheel(axis, text)
     if axis == "gpu":
         if not re.search(r"[A-Za-z0-9]", text):
             raise ValueError("`gpu` needs a model's name, such as H100")
@@ -101,11 +116,55 @@ def _is_boolean(text: str) -> bool:
 
 
 def _channel(name: str) -> str:
-    if name == "conda-forge":
-        raise ValueError("the conda-forge channel is not supported by this version; use pypi")
     if name not in CHANNELS:
         raise ValueError(f"unknown channel `{name}`; {likely_fix(name, CHANNELS)}")
     return name
+
+
+def image_name(text: str) -> str:
+    name = text.strip()
+    if not _IMAGE.fullmatch(name) or "://" in name:
+        raise ValueError(f"`{name}` is not an image's name; write one like ubuntu:22.04")
+    return name
+
+
+def is_address(value: str) -> bool:
+    return value.lower().startswith(("http://", "https://"))
+
+
+def wheel_name(value: str) -> str:
+    if is_address(value):
+        value = unquote(re.split(r"[?#]", value)[0])
+    return re.split(r"[/\\]", value)[-1]
+
+
+def is_wheel(value: str) -> bool:
+    return is_address(value) or wheel_name(value).lower().endswith(".whl")
+
+
+def wheel_location(value: str, folder: Path) -> str:
+    """An address as it is, and a path made absolute from the scenario's folder."""
+    if is_address(value):
+        return value
+    return os.path.abspath(folder / os.path.expanduser(value.replace("\\", "/")))
+
+
+def _wheel(axis: str, written: str) -> str:
+    name = wheel_name(written)
+    if without_credentials(written) != written:
+        raise ValueError("results would keep the password in this address; put it in ~/.netrc")
+    try:
+        if not re.fullmatch(r"[A-Za-z0-9_.+!-]+", name):
+            raise InvalidWheelFilename
+        package = parse_wheel_filename(name)[0]
+    except InvalidWheelFilename:
+        raise ValueError(
+            f"`{name}` is not a wheel's name; keep the one that its build gave it, such as "
+            f"{axis}-1.4.0-cp37-cp37m-linux_x86_64.whl"
+        ) from None
+    if package not in (axis, f"{axis}-gpu", f"{axis}-cpu"):
+        raise ValueError(f"`{name}` is a wheel of {package}, not of {axis}; name one of {axis}")
+    return written
 
 
 def _version(axis: str, written: str) -> str:
@@ -122,7 +181,7 @@ def _version(axis: str, written: str) -> str:
     if axis == "cuda":
         text = versions.cuda_of_variant(text) or text
     text = re.sub(r"^v|\.[x*]$", "", text)
-    if axis == "torch" and re.match(r"latest|nightly|.*\.dev\d|.*\.whl$", text):
+    if axis in FRAMEWORKS and re.match(r"latest|nightly|.*\.dev\d", text):
         raise ValueError(f"`{written}` is not supported by this version; name a release, as 2.3.0")
     if " " in written.lstrip("= ") or len(text) > 64 or not versions.is_version(text):
         fix = (
@@ -130,7 +189,8 @@ def _version(axis: str, written: str) -> str:
         )
         raise ValueError(f"`{written}` is not a version of {axis}; {fix}")
     local = versions.parse(text).local
-    if axis in VERSIONED and axis != "torch" and not re.fullmatch(r"\d+(\.\d+)*", text):
+    is_plain = not local if axis in FRAMEWORKS else re.fullmatch(r"\d+(\.\d+)*", text)
+    if axis in VERSIONED and axis != "torch" and not is_plain:
         raise ValueError(f"`{written}` is not a version of {axis}; use numbers and dots alone")
     if axis == "torch" and local and local != "cpu" and not versions.cuda_of_variant(local):
         raise ValueError(f"`+{local}` is not a build of torch for CUDA; write one like +cu118")
@@ -162,5 +222,7 @@ def _fits(axis: str, wanted: str | None, written: str | None, resolved: str | No
     if wanted is None or actual is None:
         return False
     if is_versioned(axis):
-        return versions.is_version(actual) and versions.fits(wanted, actual)
+        return (
+            not is_wheel(wanted) and versions.is_version(actual) and versions.fits(wanted, actual)
+        )
     return (axis == "gpu" or _is_boolean(wanted)) and wanted.lower() == actual.lower()

@@ -1,9 +1,10 @@
 """Reads the parts of a scenario whose keys are axes: `matrix`, `expect` and `differs_from`."""
 
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from harness.model import Axes, Choice, Expectation, Matrix, Verdict
+from harness.model import FRAMEWORKS, Axes, Choice, Expectation, Matrix, Verdict
 from harness.scenario import axes
 from harness.scenario.document import Document, Location, fold
 from harness.scenario.schema import listed
@@ -93,7 +94,18 @@ class ChoiceReader:
                 values[axis] = tuple(dict.fromkeys(self._values(where, axis, given)))
             except ValueError as error:
                 self.document.complain(where, str(error))
+        if defines:
+            self._check_framework(location, values)
         return Choice(values, self.document.place(location))
+
+    def _check_framework(self, location: Location, values: Mapping[str, object]) -> None:
+        named = [axis for axis in values if axis in FRAMEWORKS]
+        if len(named) > 1:
+            problem = f"a cell has one framework; move `{named[1]}` to `requires` or `packages`"
+            self.document.complain((*location, named[1]), problem)
+        elif named and f"packages.{named[0]}" in values:
+            problem = f"`{named[0]}` is both an axis and under `packages`; keep one"
+            self.document.complain((*location, named[0]), problem)
 
     def _axis(self, written: str, defines: bool, also: Iterable[str]) -> str:
         axis = axes.axis_name(written)
@@ -109,9 +121,16 @@ class ChoiceReader:
     def _values(self, location: Location, axis: str, given: object) -> Iterator[str | None]:
         for number, value in enumerate(listed(given)):
             try:
-                yield axes.axis_value(axis, value)
+                yield self._if_it_exists(axis, axes.axis_value(axis, value))
             except ValueError as error:
                 self.document.complain((*location, number), str(error))
+
+    def _if_it_exists(self, axis: str, value: str | None) -> str | None:
+        if axis in FRAMEWORKS and value and axes.is_wheel(value) and not axes.is_address(value):
+            path = axes.wheel_location(value, self.document.path.parent)
+            if not os.path.isfile(path):
+                raise ValueError(f"`{value}` does not exist; paths are relative to the scenario")
+        return value
 
 
 def _flattened(location: Location, data: Mapping[str, Any]) -> Iterator[tuple[Location, str, Any]]:

@@ -13,8 +13,8 @@ from harness.scenario.sources import read_sources
 from harness.text import likely_fix, one_line
 
 _NOT_SUPPORTED = (
-    *("setup", "base_image", "project", "requirements", "mounts", "toolkit", "build", "success"),
-    *("gpu_count", "metrics", "metric"),
+    *("project", "requirements", "mounts", "toolkit", "build", "success", "gpu_count"),
+    *("metrics", "metric"),
 )
 _WANTED = {
     "string_type": "plain text; put it in quotes if it holds `: ` or brackets",
@@ -57,6 +57,8 @@ def load(path: Path) -> Scenario:
         network=file.network,
         memory=file.memory,
         shm_size=file.shm_size,
+        setup=tuple(file.setup),
+        base_image=file.base_image,
     )
     if any("{params." in word for word in command):
         problem = "`{params...}` in a command is not supported by this version"

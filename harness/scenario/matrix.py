@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from harness import versions
 from harness.errors import BadInput
-from harness.model import Axes, Cell, Choice, Matrix
+from harness.model import FRAMEWORKS, Axes, Cell, Choice, Matrix
 from harness.scenario import axes
 from harness.text import likely_fix
 
@@ -47,7 +47,9 @@ def _fits(choice: Choice, cell: Axes, releases: Releases) -> bool:
     resolved = {}
     for axis, wanted in choice.values.items():
         value = cell.get(axis)
-        if not (value and axis.startswith(("torch", "packages.")) and versions.is_series(value)):
+        if not (
+            value and axis.startswith((*FRAMEWORKS, "packages.")) and versions.is_series(value)
+        ):
             continue
         if not all(versions.is_series(each or "") for each in wanted):
             resolved[axis] = versions.select(value, releases(axis)) or value
@@ -118,7 +120,7 @@ def _read_condition(condition: str, present: dict[str, str]) -> tuple[str, list[
         raise ValueError(f"the matrix has no axis `{written}`; {fix}")
     if axis.startswith("env.") and text == "null":
         return axis, [None, text]
-    is_list = axes.is_versioned(axis) and not versions.is_range(text)
+    is_list = axes.is_versioned(axis) and not (versions.is_range(text) or axes.is_wheel(text))
     return axis, [
         axes.axis_value(axis, value) for value in (text.split(",") if is_list else [text])
     ]

@@ -14,7 +14,7 @@ from pydantic import (
 )
 
 from harness import patterns
-from harness.scenario.axes import variable_name
+from harness.scenario.axes import image_name, variable_name
 from harness.scenario.document import fold
 
 SCHEMA = 1
@@ -196,3 +196,5 @@ class ScenarioFile(Section):
     network: bool = False
     memory: Size | None = None
     shm_size: Size | None = None
+    setup: Annotated[list[Filled], BeforeValidator(listed)] = []
+    base_image: Annotated[str, AfterValidator(image_name)] | None = None

@@ -1,34 +1,63 @@
-"""Pythons and build tools, from conda-forge."""
+"""Asks conda-forge: for Pythons and build tools, NVIDIA's libraries, and frameworks."""
 
 import json
+import shutil
 import sys
-import tempfile
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 
 from harness import versions
 from harness.context import Context
 from harness.errors import HarnessError, Impossible
-from harness.files import digest, from_plain, read_cached, to_plain, write_atomically
+from harness.files import digest, from_plain, read_cached, to_plain, write_atomically, write_cached
 from harness.model import CondaPackage
 
 Packages = tuple[CondaPackage, ...]
 
 _SUBDIRS = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}
+_FRESH_SECONDS = 3600
+
+
+@dataclass(frozen=True)
+class Variant:
+    """One way to meet a request."""
+
+    specs: tuple[str, ...] = ()
+    before: datetime | None = None  # leaves out what was built later
+
+
+@dataclass(frozen=True)
+class Listed:
+    """One file that the channel offers."""
+
+    version: str
+    build: str
+    depends: tuple[str, ...]
+    built: datetime | None
+
+
+@dataclass(frozen=True)
+class _Listing:
+    files: tuple[Listed, ...]
+    fetched: float
 
 
 def python(context: Context, wanted: str) -> Packages:
     """The newest CPython whose version starts with `wanted`, and what it needs."""
-    found = solve(context, _python_spec(wanted))
+    found = solve(context, [python_spec(wanted)])
     if found:
         return found
     series = versions.leading(wanted, 2)
-    nearest = solve(context, _python_spec(series)) or solve(context, _python_spec("3"))
+    nearest = solve(context, [python_spec(series)]) or solve(context, [python_spec("3")])
     raise Impossible(
         f"conda-forge has no Python {wanted}. Nearest: Python {named(nearest, 'python').version}"
     )
 
 
-def _python_spec(version: str) -> str:
+def python_spec(version: str) -> str:
     # Neither PyPy nor a free-threaded build.
     return f"python[version='{version}.*', build='^(\\d+|h[0-9a-f]+_\\d+)(_cpython|_cp\\d+)?$']"
 
@@ -40,36 +69,74 @@ def named(packages: Packages, name: str) -> CondaPackage:
     raise HarnessError(f"conda-forge offers no {name} for this platform")
 
 
-def solve(context: Context, spec: str, *, tarballs: bool = False) -> Packages:
-    """Empty where there is no solution. An answer is kept, so that later stacks share it."""
-    settings = context.settings
-    request = {
-        "channel": settings.conda_forge,
-        "specs": [spec],
-        "subdir": _SUBDIRS[settings.platform],
-        "tarballs": tarballs,
-    }
-    path = settings.home / "locks" / f"conda-{digest(request)}.json"
+def solve(
+    context: Context,
+    specs: list[str],
+    *,
+    variants: Sequence[Variant] = (),
+    prefer: Packages = (),
+    tarballs: bool = False,
+) -> Packages:
+    """The solution of the first variant that has one, or nothing.
+
+    An answer is kept, so that later stacks share it.
+    """
+    request = {**_channel(context), "specs": specs, "tarballs": tarballs}
+    if variants or prefer:
+        request["variants"] = [to_plain(variant) for variant in variants]
+        request["prefer"] = {package.name: package.sha256 for package in prefer}
+    path = context.settings.home / "locks" / f"conda-{digest(request)}.json"
     with context.processes.holding(path.with_suffix(".lock")):
         found = read_cached(path, Packages)
         if not found:
-            found = from_plain(Packages, json.loads(_ask(context, request)))
+            found = from_plain(Packages, json.loads(_ask(context, "solve", request)))
             write_atomically(path, json.dumps([to_plain(package) for package in found]))
     return found
 
 
+def listing(context: Context, name: str) -> tuple[Listed, ...]:
+    request = {**_channel(context), "name": name}
+    path = context.settings.home / "index" / f"conda-{digest(request)}.json"
+    with context.processes.holding(path.with_suffix(".lock")):
+        kept = read_cached(path, _Listing)
+        if kept and time.time() - kept.fetched < _FRESH_SECONDS:
+            return kept.files
+        try:
+            files = from_plain(tuple[Listed, ...], json.loads(_ask(context, "list", request)))
+        except HarnessError as error:
+            if kept is None:
+                raise
+            context.progress.say_once(f"{error}; using its earlier answer")
+            return kept.files
+        files = tuple(file for file in files if versions.is_version(file.version))
+        write_cached(path, _Listing(files, time.time()))
+    return files
+
+
 def install(context: Context, packages: Packages, prefix: Path) -> None:
-    """With no lasting cache, whose hard links would keep a change made to the installed files."""
-    with tempfile.TemporaryDirectory(dir=context.settings.home) as cache:
-        records = [to_plain(package) for package in packages]
-        _ask(context, {"packages": records, "prefix": str(prefix), "cache": cache})
+    """Its files are hard links into a cache, so stacks store what they share once."""
+    records = [to_plain(package) for package in packages]
+    _ask(context, "install", {"packages": records, "prefix": str(prefix)})
 
 
-def _ask(context: Context, request: dict[str, object]) -> str:
-    request = {"cache": str(context.settings.home / "conda"), **request}
+def forget(context: Context, packages: Packages) -> None:
+    """Drops them from the cache, which would pass a change to their files on to new stacks."""
+    for package in packages:
+        name = f"{package.name}-{package.version}-{package.build}"
+        shutil.rmtree(context.settings.home / "conda" / "packages" / name, ignore_errors=True)
+
+
+def _channel(context: Context) -> dict[str, object]:
+    settings = context.settings
+    return {"channel": settings.conda_forge, "subdir": _SUBDIRS[settings.platform]}
+
+
+def _ask(context: Context, work: str, request: dict[str, object]) -> str:
+    line = json.dumps({"cache": str(context.settings.home / "conda"), **request}) + "\n"
     finished = context.processes.run(
-        [sys.executable, Path(__file__).with_name("conda_worker.py"), json.dumps(request)],
+        [sys.executable, Path(__file__).with_name("conda_worker.py"), work],
         env=context.settings.installer_environment(),
+        feed=lambda pipe: pipe.write(line.encode()),
     )
     if finished.code:
         raise HarnessError(f"conda-forge could not be used: {finished.complaint}", finished.log)

@@ -1,52 +1,87 @@
 """Calls rattler, in a process of its own: there it can be interrupted, and gets our proxy and CA.
 
-Reads one JSON request as its argument, and prints the answer.
+Reads one JSON request as a line of its input, and prints the answer. It ends if that input closes.
 """
 
 import asyncio
 import json
 import os
 import sys
+import threading
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 import rattler
 from rattler.exceptions import SolverError
 
-# The oldest system that the packages must run on.
-_SYSTEM = {"__glibc": "2.28", "__linux": "4.18", "__unix": "0"}
+# The oldest system that the packages must run on. The driver is checked where a cell is placed.
+_SYSTEM = {"__glibc": "2.28", "__linux": "4.18", "__unix": "0", "__cuda": "99"}
+
+
+async def _files(gateway: Any, request: dict[str, Any], names: list[str]) -> list[Any]:
+    subdirs = [request["subdir"], "noarch"]
+    found = await gateway.query([request["channel"]], subdirs, names, recursive=False)
+    return [record for records in found for record in records]
+
+
+async def _list(request: dict[str, Any]) -> Any:
+    gateway = rattler.Gateway(cache_dir=Path(request["cache"]))
+    return [
+        {
+            "version": str(record.version),
+            "build": str(record.build),
+            "depends": record.depends,
+            "built": record.timestamp and record.timestamp.timestamp(),
+        }
+        for record in await _files(gateway, request, [request["name"]])
+    ]
 
 
 async def _solve(request: dict[str, Any]) -> Any:
+    gateway = rattler.Gateway(cache_dir=Path(request["cache"]))
+    prefer = request.get("prefer", {})
+    candidates = await _files(gateway, request, list(prefer)) if prefer else []
+    preferred = [r for r in candidates if (r.sha256 or b"").hex() == prefer[r.name.normalized]]
     formats = rattler.PackageFormatSelection
-    try:
-        records = await rattler.solve(
-            [request["channel"]],
-            request["specs"],
-            gateway=rattler.Gateway(cache_dir=Path(request["cache"])),
-            platforms=[request["subdir"], "noarch"],
-            virtual_packages=[
-                rattler.GenericVirtualPackage(
-                    rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0")
-                )
-                for name, version in _SYSTEM.items()
-            ],
-            package_format_selection=formats.ONLY_TAR_BZ2 if request["tarballs"] else None,
-        )
-    except SolverError:
-        return []
-    return [
-        {
-            "name": record.name.normalized,
-            "version": str(record.version),
-            "build": str(record.build),
-            "subdir": str(record.subdir),
-            "url": record.url,
-            "sha256": (record.sha256 or b"").hex(),
-            "size": record.size or 0,
-        }
-        for record in sorted(records, key=lambda record: record.name.normalized)
-    ]
+    for variant in request.get("variants") or [{"specs": [], "before": None}]:
+        before = variant["before"]
+        try:
+            records = await rattler.solve(
+                [request["channel"]],
+                [*request["specs"], *variant["specs"]],
+                gateway=gateway,
+                platforms=[request["subdir"], "noarch"],
+                locked_packages=preferred,
+                exclude_newer=before and datetime.fromisoformat(before.replace("Z", "+00:00")),
+                timestamp_policy="allow-missing",
+                virtual_packages=[
+                    rattler.GenericVirtualPackage(
+                        rattler.PackageName(name),
+                        rattler.Version(version),
+                        rattler.BuildString("0"),
+                    )
+                    for name, version in _SYSTEM.items()
+                ],
+                package_format_selection=formats.ONLY_TAR_BZ2 if request["tarballs"] else None,
+            )
+        except SolverError:
+            continue
+        return [_plain(each) for each in sorted(records, key=lambda each: each.name.normalized)]
+    return []
+
+
+def _plain(record: Any) -> dict[str, Any]:
+    return {
+        "name": record.name.normalized,
+        "version": str(record.version),
+        "build": str(record.build),
+        "subdir": str(record.subdir),
+        "url": record.url,
+        "sha256": (record.sha256 or b"").hex(),
+        "size": record.size or 0,
+        "noarch": "python" if record.noarch.python else None,
+    }
 
 
 async def _install(request: dict[str, Any]) -> None:
@@ -60,6 +95,7 @@ async def _install(request: dict[str, Any]) -> None:
                 subdir=package["subdir"],
                 sha256=bytes.fromhex(package["sha256"]),
                 size=package["size"],
+                noarch=package["noarch"],
             ),
             file_name=package["url"].rpartition("/")[2],
             url=package["url"],
@@ -67,12 +103,19 @@ async def _install(request: dict[str, Any]) -> None:
         )
         for package in request["packages"]
     ]
-    cache = Path(request["cache"])
+    cache = Path(request["cache"], "packages")
     await rattler.install(records, request["prefix"], cache_dir=cache, show_progress=False)
 
 
+def _end_with_input() -> None:
+    os.read(0, 1)
+    os._exit(1)
+
+
 if __name__ == "__main__":
-    asked = json.loads(sys.argv[1])
-    print(json.dumps(asyncio.run((_install if "prefix" in asked else _solve)(asked))), flush=True)
+    asked = json.loads(sys.stdin.readline())
+    threading.Thread(target=_end_with_input, daemon=True).start()
+    work = {"list": _list, "solve": _solve, "install": _install}[sys.argv[1]]
+    print(json.dumps(asyncio.run(work(asked))), flush=True)
     # rattler's threads can crash an interpreter that is shutting down.
     os._exit(0)

@@ -19,7 +19,7 @@ from urllib3.util import Retry
 from harness import versions
 from harness.context import Context, Once
 from harness.errors import HarnessError
-from harness.files import digest, read_cached, write_cached
+from harness.files import digest, read_cached, sha256_of, write_cached
 from harness.text import without_credentials
 
 GLIBC_MINOR = 35  # the newest that a wheel may need: Ubuntu 22.04's, and below Debian 12's
@@ -77,10 +77,10 @@ class Project:
         wheels = [file for file in files if file.tags]
         return [file for file in wheels or files if file.runs_on(python)]
 
-    def date(self, version: str, python: str) -> datetime | None:
-        """When this Python could first install it."""
-        dates = [file.uploaded for file in self.files_for(version, python) if file.uploaded]
-        return min(dates, default=None)
+    def date(self, version: str, python: str | None = None) -> datetime | None:
+        """When this Python, or any, could first install it."""
+        files = self.files_for(version, python) if python else self.files
+        return min((f.uploaded for f in files if f.uploaded and f.version == version), default=None)
 
 
 class Index:
@@ -128,12 +128,35 @@ class Index:
         except pypi_simple.NoSuchProjectError:
             return None
         except (OSError, ValueError, pypi_simple.UnsupportedRepoVersionError) as error:
-            status = getattr(getattr(error, "response", None), "status_code", None)
-            cause = f"HTTP {status}" if status else type(error).__name__
             raise HarnessError(
-                f"the package index at {parts.hostname} did not answer for {name} ({cause})",
+                f"the package index at {parts.hostname} did not answer for {name} "
+                f"({_cause(error)})",
                 without_credentials(str(error)),
             ) from error
+
+    def download(self, address: str, path: Path, sha256: str | None) -> None:
+        """Any file, with the user's proxy and CA. `path` appears only when it is whole."""
+        parts = urlsplit(address)
+        partial = path.with_name("partial")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with (
+                self._client(parts.netloc) as client,
+                client.get(address, stream=True, timeout=_TIMEOUT) as response,
+                partial.open("wb") as file,
+            ):
+                response.raise_for_status()
+                for block in response.iter_content(1 << 20):
+                    self._context.processes.check()
+                    file.write(block)
+            if sha256 and sha256_of(partial) != sha256.lower():
+                raise HarnessError(f"{path.name} lacks the SHA-256 that its address gives")
+            partial.replace(path)
+        except OSError as error:
+            reason = f"{parts.hostname} did not give {path.name} ({_cause(error)})"
+            raise HarnessError(reason, without_credentials(str(error))) from error
+        finally:
+            partial.unlink(missing_ok=True)
 
     def _client(self, netloc: str) -> requests.Session:
         network = self._context.settings.network
@@ -165,22 +188,34 @@ class _Client(requests.Session):
         return super().merge_environment_settings(url, ours, stream, self.verify, None)
 
 
+def _cause(error: Exception) -> str:
+    status = getattr(getattr(error, "response", None), "status_code", None)
+    return f"HTTP {status}" if status else type(error).__name__
+
+
+def wheel_fits(filename: str, machine: str, python: str) -> bool:
+    tags = _tags(filename, machine)
+    return bool(tags) and File("0", tags, None, None, False).runs_on(python)
+
+
+def _tags(filename: str, machine: str) -> tuple[tuple[str, str], ...]:
+    try:
+        tags = parse_wheel_filename(filename)[3]
+    except InvalidWheelFilename:
+        return ()
+    return tuple(
+        sorted({(t.interpreter, t.abi) for t in tags if _platform_fits(t.platform, machine)})
+    )
+
+
 def _usable(file: pypi_simple.DistributionPackage, machine: str) -> File | None:
     if not file.version or not versions.is_version(file.version):
         return None
-    tags: set[tuple[str, str]] = set()
-    if file.package_type == "wheel":
-        try:
-            all_tags = parse_wheel_filename(file.filename)[3]
-        except InvalidWheelFilename:
-            return None
-        tags = {(t.interpreter, t.abi) for t in all_tags if _platform_fits(t.platform, machine)}
+    tags = _tags(file.filename, machine) if file.package_type == "wheel" else ()
     if not tags and file.package_type != "sdist":
         return None
     version = str(versions.parse(file.version))
-    return File(
-        version, tuple(sorted(tags)), file.requires_python, file.upload_time, file.is_yanked
-    )
+    return File(version, tags, file.requires_python, file.upload_time, file.is_yanked)
 
 
 def _platform_fits(tag: str, machine: str) -> bool:

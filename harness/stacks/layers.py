@@ -1,28 +1,93 @@
-"""Groups a stack's packages from the most shared to the least."""
+"""How a stack is laid out: its packages from the most shared to the least, and its variables."""
 
-from harness.model import Package, Stack
+import re
+from collections.abc import Callable, Iterable
+from typing import TypeVar
 
-_ORDER = ("cuda", "cudnn", "framework", "packages")
+from harness.catalog.builds import CONDA_FORGE
+from harness.model import CondaPackage, Package, Stack
+
+P = TypeVar("P", Package, CondaPackage)
+
+_FRAMEWORK = re.compile(r"(py|lib)?torch$|triton$|(lib)?tensorflow(-gpu|-base|_cc)?$|jax|nnabla")
 # Releases that share the rest of their NVIDIA libraries often differ in these.
 _FOLLOW_THE_FRAMEWORK = ("nvidia-nccl", "nvidia-nvjitlink", "nvidia-nvshmem", "nvidia-cusparselt")
+_CONDA_CUDA = re.compile(r"cuda|libcu(?!rl|ps)|libnv|nccl$|cusparselt$|(lib)?magma")
 
 
-def _group(name: str) -> str:
-    if name in ("torch", "triton") or name.startswith(_FOLLOW_THE_FRAMEWORK):
+def _wheel_group(name: str) -> str:
+    if _FRAMEWORK.match(name) or name.startswith(_FOLLOW_THE_FRAMEWORK):
         return "framework"
     if name.startswith("nvidia-cudnn-cu"):
         return "cudnn"
     return "cuda" if name.startswith("nvidia-") else "packages"
 
 
+def _conda_group(name: str) -> str:
+    # cuda-version holds no file, and only some cuDNN releases ask for it.
+    if name.startswith(("cudnn", "libcudnn")) or name == "cuda-version":
+        return "cudnn"
+    if _FRAMEWORK.match(name):
+        return "framework"
+    return "cuda" if _CONDA_CUDA.match(name) else "python"
+
+
+def _grouped(
+    packages: Iterable[P], group_of: Callable[[str], str], order: tuple[str, ...]
+) -> dict[str, tuple[P, ...]]:
+    groups = {name: tuple(p for p in packages if group_of(p.name) == name) for name in order}
+    return {name: members for name, members in groups.items() if members}
+
+
+def conda_groups(stack: Stack) -> dict[str, tuple[CondaPackage, ...]]:
+    """cuDNN comes last, since varying it is what conda-forge is chosen for."""
+    return _grouped(stack.conda, _conda_group, ("python", "cuda", "framework", "cudnn"))
+
+
+def conda_title(stack: Stack, group: str) -> str:
+    return {
+        "python": f"Python {stack.python}",
+        "cuda": f"CUDA {stack.cuda}",
+        "framework": f"{stack.framework} {stack.release}",
+        "cudnn": f"cuDNN {stack.cudnn}" if stack.cudnn else "CUDA's version pin",
+    }[group]
+
+
 def package_groups(stack: Stack) -> dict[str, tuple[Package, ...]]:
-    groups = {name: tuple(p for p in stack.packages if _group(p.name) == name) for name in _ORDER}
-    return {name: packages for name, packages in groups.items() if packages}
+    return _grouped(stack.packages, _wheel_group, ("cuda", "cudnn", "framework", "packages"))
 
 
 def needs_compiler(stack: Stack) -> bool:
     """Triton and `torch.compile`, new in torch 2, call gcc and g++ while the code runs."""
-    return any(
-        package.name == "triton" or (package.name == "torch" and package.version[:2] != "1.")
-        for package in stack.packages
-    )
+    held = {p.name: p.version for p in stack.conda} | {p.name: p.version for p in stack.packages}
+    return "triton" in held or not held.get("torch", held.get("pytorch", "1.")).startswith("1.")
+
+
+def sees_conda_packages(stack: Stack) -> bool:
+    """Otherwise the virtual environment holds nothing of conda's."""
+    return stack.channel == CONDA_FORGE
+
+
+def needs_cuda_folder(stack: Stack) -> bool:
+    """Whether the framework looks for a CUDA installation, as torch's and JAX's wheels don't."""
+    if stack.framework == "torch" and sees_conda_packages(stack):
+        return False
+    return "cuda" in conda_groups(stack) or (stack.framework == "tensorflow" and bool(stack.cuda))
+
+
+def conda_links(stack: Stack) -> list[str]:
+    """The arguments of the probe's link_conda.py; none where it has nothing to do."""
+    wanted = {"cuda": needs_cuda_folder(stack), "scripts": sees_conda_packages(stack)}
+    return [word for word, applies in wanted.items() if applies]
+
+
+def variables(stack: Stack, venv: str) -> dict[str, str]:
+    """LD_LIBRARY_PATH is to go before any that is already set."""
+    if not needs_cuda_folder(stack):
+        return {}
+    folder = f"{venv}/cuda"
+    found = {"LD_LIBRARY_PATH": f"{folder}/lib64"}
+    if stack.framework in ("tensorflow", "jax"):
+        quoted = f"'{folder}'" if " " in folder else folder
+        found["XLA_FLAGS"] = f"--xla_gpu_cuda_data_dir={quoted}"
+    return found

@@ -15,7 +15,7 @@ from harness.stacks import uv
 
 # Dependencies are sometimes uploaded days after what needs them, and wheels months later.
 _SLACK = timedelta(days=30)
-_LONG_SLACK = timedelta(days=365)
+SLACKS = (_SLACK, timedelta(days=365))
 # Dependencies of old torch releases that got their first wheel years later.
 _LATE_WHEELS = ("future",)
 
@@ -33,6 +33,8 @@ class Lock:
     python: str
     requirements: list[str] = field(default_factory=list)
     overrides: dict[str, str] = field(default_factory=dict)
+    constraints: list[str] = field(default_factory=list)
+    provided: dict[str, str] = field(default_factory=dict)  # what conda has installed
     packages: dict[str, Package] = field(default_factory=dict)
     date: datetime | None = None
 
@@ -57,7 +59,7 @@ class Lock:
                     self.overrides[name] = version
 
     def _steps(self, needs: Sequence[Need]) -> Iterator[tuple[datetime | None, list[Need]]]:
-        has_framework = bool(self.packages)
+        has_framework = bool(self.packages or self.provided)
         date = self.date
         if any(need.date is None for need in needs) or (has_framework and date is None):
             yield None, list(needs)
@@ -87,14 +89,17 @@ class Lock:
             return [wheels, sources]
         exempt = [f"--exclude-newer-package={name}=false" for name in _LATE_WHEELS]
         soon, later = (
-            [f"--exclude-newer={(self.date + slack).isoformat()}", *exempt]
-            for slack in (_SLACK, _LONG_SLACK)
+            [f"--exclude-newer={(self.date + slack).isoformat()}", *exempt] for slack in SLACKS
         )
         return [soon + wheels, later + wheels, soon + sources, sources]
 
     def _resolve_with(self, options: list[str]) -> None:
         entries = self._ask_uv(self.requirements, options)
-        self.packages = {entry["name"]: uv.package_of(entry) for entry in entries}
+        self.packages = {
+            entry["name"]: uv.package_of(entry)
+            for entry in entries
+            if entry["name"] not in self.provided
+        }
 
     def _ask_uv(self, requirements: list[str], options: list[str]) -> list[dict[str, Any]]:
         return uv.resolve(
@@ -103,6 +108,8 @@ class Lock:
             self.python,
             options=options,
             overrides=[f"{name}=={version}" for name, version in self.overrides.items()],
+            constraints=self.constraints,
+            provided=self.provided,
             prefer=[package for package in self.packages.values() if not package.url],
         )
 

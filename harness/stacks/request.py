@@ -1,48 +1,56 @@
 """The part of a cell that decides what is installed."""
 
 from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
+from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from harness import versions
-from harness.catalog.torch import OLDEST_PYTHON
+from harness.catalog.builds import OLDEST_PYTHON
 from harness.errors import Impossible
-from harness.model import Cell, StackRequest
-from harness.scenario.axes import cuda_in_torch
+from harness.model import Cell, Custom, StackRequest
+from harness.scenario.axes import cuda_in_torch, is_wheel, wheel_location, wheel_name
 
 
 def request_of(cell: Cell, platform: str) -> StackRequest:
     axes = cell.axes
-    torch, python = axes.get("torch"), axes.get("python")
+    scenario, framework = cell.scenario, cell.framework
+    release, python, wheel = axes.get(framework or ""), axes.get("python"), None
+    if release and is_wheel(release):
+        wheel = wheel_location(release, scenario.path.parent)
+        release = str(parse_wheel_filename(wheel_name(release))[1])
     cuda = axes.get("cuda")
     # Builds are made for a minor version of CUDA: 10.0.130 means 10.0.
     cuda = cuda and versions.leading(cuda, 2)
-    implied = cuda_in_torch(torch)
-    if implied and torch:
+    implied = cuda_in_torch(axes.get("torch"))
+    if implied and release:
         if cuda and not versions.fits(cuda, implied):
             raise Impossible(
-                f"torch {torch} is built for CUDA {implied}, not {cuda}. Nearest: torch {torch}, "
-                f"CUDA {implied}"
+                f"torch {release} is built for CUDA {implied}, not {cuda}. "
+                f"Nearest: torch {release}, CUDA {implied}"
             )
-        torch, cuda = torch.partition("+")[0], implied
+        release, cuda = release.partition("+")[0], implied
     if python and python != "3" and versions.parse(python) < versions.parse(OLDEST_PYTHON):
         raise Impossible(f"stacks start at Python {OLDEST_PYTHON}. Nearest: Python {OLDEST_PYTHON}")
     packages = {name: version for name, version in cell.group("packages").items() if version}
-    set_by_axes = {*packages, *(["torch"] if torch else [])}
+    set_by_axes = {*packages, framework}
     requires = []
-    for requirement in map(Requirement, cell.scenario.requires):
+    for requirement in map(Requirement, scenario.requires):
         if canonicalize_name(requirement.name) not in set_by_axes:
             requires.append(str(requirement))
         elif requirement.extras:
             requires.append(f"{requirement.name}[{','.join(sorted(requirement.extras))}]")
+    image = axes.get("image")
     return StackRequest(
         platform=platform,
         python=python,
-        torch=torch,
+        framework=framework,
+        release=release,
         cuda=cuda,
         cudnn=axes.get("cudnn"),
         channel=axes.get("channel"),
         packages=tuple(sorted(packages.items())),
         requires=tuple(sorted(requires)),
+        wheel=wheel,
+        custom=Custom(image, None if image else scenario.base_image, scenario.setup),
     )
 
 

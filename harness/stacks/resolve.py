@@ -1,28 +1,30 @@
-"""A request to a locked stack."""
+"""A request to a locked stack: which builds and Pythons to try, and why none would do."""
 
-from collections.abc import Iterable
-from dataclasses import asdict, replace
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
 
 from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from harness import versions
 from harness.catalog import cuda, cudnn
 from harness.catalog import torch as catalog
-from harness.catalog.torch import Build
+from harness.catalog.builds import CONDA_FORGE, PYTHONS, Build
 from harness.context import Context, Once
 from harness.errors import Impossible
-from harness.files import digest, read_cached, write_cached
-from harness.model import Stack, StackRequest
-from harness.stacks import conda
-from harness.stacks.frameworks import torch
+from harness.files import sha256_of, write_cached
+from harness.model import Custom, Stack, StackRequest
+from harness.stacks import kept
+from harness.stacks.assemble import Assembly
+from harness.stacks.channels import conda_forge, own_wheel
+from harness.stacks.frameworks import BY_NAME
 from harness.stacks.index import Index, Project
-from harness.stacks.lock import Lock, Need
+from harness.stacks.packages import has_build, release_of
 from harness.stacks.request import requirements_for
 from harness.stacks.uv import NoSolution
 
-LOCK_FORMAT = 1
-# In order of preference. Two of them cover most releases, so most stacks share a Python.
-PYTHONS = ("3.11", "3.7", "3.12", "3.10", "3.8", "3.9", "3.13", "3.14", "3.15", "3.6")
 _PYTHONS_TRIED = 3
 
 
@@ -42,97 +44,150 @@ class Resolver:
             built_in = (build.cudnn for rows in catalog.builds().values() for build in rows)
             wheels = (version for listed in cudnn.wheels().values() for version in listed)
             return {versions.leading(v, 3) for v in (*built_in, *wheels) if v}
-        if axis == "torch":
-            return torch.releases(self._index, self._context.settings.platform)
+        if axis in BY_NAME:
+            return BY_NAME[axis].releases(self._index, self._context.settings.platform)
         return self._index.project(axis.removeprefix("packages.")).releases()
 
     def resolve(self, request: StackRequest) -> Stack:
         """Raises `Impossible` where no such stack exists, or else `HarnessError`."""
-        return self._stacks.get(request, lambda: self._cached(request))
+        if request.custom.image:
+            return Stack(request.platform, "", (), (), custom=request.custom)
+        plain = replace(request, custom=Custom())
+        stack = self._stacks.get(plain, lambda: self._kept_or_new(plain))
+        return stack if plain == request else replace(stack, custom=request.custom)
 
-    def _cached(self, request: StackRequest) -> Stack:
-        if request.torch:
-            request = replace(request, torch=torch.exact(self._index, request, request.torch))
-            if torch.in_catalog(request):
-                catalog.matching(request.torch or "", request)
-        elif request.cuda or request.cudnn or request.channel == "pytorch":
+    def _kept_or_new(self, request: StackRequest) -> Stack:
+        wheel = (
+            own_wheel.file_of(self._context, self._index, request.wheel) if request.wheel else None
+        )
+        if request.framework and not wheel:
+            request = replace(request, release=self._exact_release(request.framework, request))
+            BY_NAME[request.framework or ""].refuse_offline(request)
+        elif not wheel and (request.cuda or request.cudnn or request.channel not in (None, "pypi")):
             raise Impossible(
-                "CUDA and cuDNN come with a framework's build, and this cell has none. "
+                "CUDA, cuDNN and the channel go with a framework's build, and this cell has none. "
                 "Nearest: the same cell with a `torch` axis"
             )
         packages = tuple(
-            (name, self._release(name, wanted) if versions.is_series(wanted) else wanted)
+            (name, release_of(self._index, name, wanted) if versions.is_series(wanted) else wanted)
             for name, wanted in request.packages
         )
         request = replace(request, packages=packages)
-        settings = self._context.settings
-        sources = (settings.network.index_variables, settings.pytorch_index, settings.conda_forge)
-        path = settings.home / "locks" / f"{digest(LOCK_FORMAT, asdict(request), sources)}.json"
-        stack = read_cached(path, Stack)
+        path = kept.path_of(self._context.settings, request, sha256_of(wheel) if wheel else None)
+        stack = kept.read(path)
         if stack is None:
-            stack = self._first_that_locks(request)
+            stack = self._with_what_it_brought(request, self._first_that_locks(request, wheel))
             write_cached(path, stack)
         return stack
 
-    def _first_that_locks(self, request: StackRequest) -> Stack:
-        pins = {name: self._release(name, wanted) for name, wanted in request.packages}
-        reasons = []
-        for build in self._builds(request):
+    def _exact_release(self, name: str, request: StackRequest) -> str:
+        """The release that a series stands for. A full version needs no index."""
+        public, plus, local = (request.release or "").partition("+")
+        if versions.is_series(public):
+            on_conda = request.channel == CONDA_FORGE and conda_forge.releases(
+                self._context, BY_NAME[name]
+            )
+            known = list(on_conda or self.releases(name))
+            found = versions.select(public, known)
+            if found is None:
+                where = " on conda-forge" if on_conda else ""
+                nearest = versions.nearest(public, known)
+                raise Impossible(f"{name} has no {public} series{where}. Nearest: {name} {nearest}")
+            public = found
+        return str(versions.parse(public + plus + local))
+
+    def _with_what_it_brought(self, request: StackRequest, stack: Stack) -> Stack:
+        """torch and its companions need the same care when other packages bring them in."""
+        locked = {package.name: package.version for package in stack.packages}
+        if not request.framework:
+            if "torch" not in locked:
+                return stack
+            return self.resolve(replace(request, framework="torch", release=locked["torch"]))
+        named = {canonicalize_name(each.name) for each in requirements_for(request, stack.python)}
+        named |= {canonicalize_name(name) for name, _ in request.packages}
+        brought = [n for n in BY_NAME[request.framework].companions if n in locked.keys() - named]
+        if brought and stack.channel in ("pytorch", CONDA_FORGE):
+            return self.resolve(replace(request, requires=(*request.requires, *brought)))
+        return stack
+
+    def _first_that_locks(self, request: StackRequest, wheel: Path | None) -> Stack:
+        pins = {name: release_of(self._index, name, wanted) for name, wanted in request.packages}
+        reasons: list[str] = []
+        for number, build in enumerate(self._builds(request, wheel, reasons.append)):
+            if number == 0:
+                reasons.clear()  # That earlier channels have no such build is then beside the point.
             try:
-                for python in self._pythons(request, build, pins)[:_PYTHONS_TRIED]:
-                    try:
-                        return self._lock(request, build, python, pins)
-                    except NoSolution as error:
-                        reasons.append(str(error))
+                pythons = self._pythons(request, build, pins)[:_PYTHONS_TRIED]
             except NoSolution as error:
                 reasons.append(str(error))
-        reason = next((each for each in reasons if "Nearest:" in each), None)
-        raise Impossible(reason or f"{reasons[0].rstrip('.')}. Nearest: {_without_extras(request)}")
+                continue
+            for python in pythons:
+                try:
+                    return Assembly(self._context, self._index, request, python, pins, wheel).stack(
+                        build
+                    )
+                except NoSolution as error:
+                    reasons.append(str(error))
+        raise Impossible(_refusal(request, reasons))
 
-    def _builds(self, request: StackRequest) -> list[Build] | list[None]:
-        if not request.torch:
-            return [None]
-        builds = torch.candidates(self._index, request, request.torch)
-        if builds:
-            # Other channels and CUDA versions have the same Pythons, so they fail the same way.
-            return builds[:1] if torch.in_catalog(request) else builds
+    def _builds(
+        self, request: StackRequest, wheel: Path | None, refused: Callable[[str], None]
+    ) -> Iterator[Build | None]:
+        """Channel by channel, so that a later one is asked only where it is needed."""
+        if not request.framework:
+            yield None
+            return
+        if wheel:
+            yield own_wheel.build_of(request, wheel, PYTHONS)
+            return
+        framework = BY_NAME[request.framework]
+        if request.channel == "pytorch" and framework.name != "torch":
+            raise Impossible(
+                f"the pytorch channel has no {framework.name}. "
+                f"Nearest: {framework.name} {request.release} (pypi)"
+            )
+        sources: list[Callable[[], list[Build]]] = []
+        if request.channel != CONDA_FORGE:
+            sources.append(partial(self._wheels, request))
+        if request.channel == CONDA_FORGE or (
+            request.channel is None and framework.may_be_on_conda_forge(request)
+        ):
+            sources.append(partial(conda_forge.builds, self._context, framework, request))
+        if request.channel != CONDA_FORGE and not (request.cuda or request.cudnn):
+            sources.append(partial(framework.cpu_wheels, self._index, request))
+        for source in sources:
+            try:
+                builds = source()
+            except (Impossible, NoSolution) as error:
+                refused(str(error))
+                continue
+            yield from builds
+
+    def _wheels(self, request: StackRequest) -> list[Build]:
+        framework = BY_NAME[request.framework or ""]
+        if builds := framework.wheels(self._index, request):
+            return builds
         # The pytorch channel's default CUDA is that of the release's PyPI wheel.
-        default = self.resolve(StackRequest(request.platform, torch=request.torch)).cuda
+        plain = StackRequest(request.platform, None, framework.name, request.release)
+        default = self.resolve(plain).cuda
         if default is None or not versions.fits(request.cuda or default, default):
             raise Impossible(
-                f"name a full `cuda` version for torch {request.torch} on the pytorch channel. "
-                f"Nearest: torch {request.torch} (pypi)"
+                f"name a full `cuda` version for torch {request.release} on the pytorch channel. "
+                f"Nearest: torch {request.release} (pypi)"
             )
-        return torch.candidates(self._index, replace(request, cuda=default), request.torch)
-
-    def _project(self, name: str) -> Project:
-        project = self._index.project(name)
-        if not project.files:
-            raise Impossible(
-                f"the package index has no `{name}` for Linux; check its name. "
-                "Nearest: the same stack without it"
-            )
-        return project
-
-    def _release(self, name: str, wanted: str) -> str:
-        project = self._project(name)
-        found = project.select(wanted)
-        if found is None:
-            nearest = versions.nearest(wanted, project.releases(yanked=True))
-            raise Impossible(f"{name} has no release {wanted}. Nearest: {name} {nearest}")
-        return found
+        return framework.wheels(self._index, replace(request, cuda=default))
 
     def _pythons(
         self, request: StackRequest, build: Build | None, pins: dict[str, str]
     ) -> list[str]:
         """The Pythons that the framework and every package support, the preferred one first."""
-        supported = torch.pythons(self._index, build, PYTHONS) if build else list(PYTHONS)
+        supported = self._pythons_of(build) if build else list(PYTHONS)
         asked = request.python if request.python and "." in request.python else None
         left = [versions.leading(asked, 2)] if asked else supported
         if asked and build and left[0] not in supported and left[0] in PYTHONS:
             raise NoSolution(
-                f"torch {build.torch} has no build for Python {asked}. "
-                f"Nearest: torch {build.torch}, Python {versions.nearest(asked, supported)}"
+                f"{build} has no build for Python {asked}. "
+                f"Nearest: {build}, Python {versions.nearest(asked, supported)}"
             )
         for name, version in pins.items():
             project = self._index.project(name)
@@ -142,62 +197,21 @@ class Resolver:
             left = fitting
         if asked:
             return [asked]
-        return sorted(left, key=lambda python: not self._has_wheels(request, python))
 
-    def _has_wheels(self, request: StackRequest, python: str) -> bool:
-        requirements = requirements_for(request, python)
-        return all(self._first_release(requirement, python) for requirement in requirements)
+        def lacks_a_build(python: str) -> bool:
+            requirements = requirements_for(request, python)
+            return not all(has_build(self._index, each, python) for each in requirements)
 
-    def _first_release(self, requirement: Requirement, python: str) -> str | None:
-        project = self._project(requirement.name)
-        fitting = requirement.specifier.filter(project.releases(yanked=True))
-        return next((version for version in fitting if project.files_for(version, python)), None)
+        return sorted(left, key=lacks_a_build)
 
-    def _lock(
-        self, request: StackRequest, build: Build | None, python: str, pins: dict[str, str]
-    ) -> Stack:
-        interpreter = conda.python(self._context, python)
-        locked = Lock(self._context, conda.named(interpreter, "python").version)
-        if build:
-            build = torch.lock(self._index, locked, request, build)
-            if request.cudnn:
-                pins = torch.cudnn_swap(self._index, build, request.cudnn) | pins
-            locked.outrank_its_pins(pins)
-        wanted = [Requirement(f"{name}=={version}") for name, version in pins.items()]
-        wanted += requirements_for(request, locked.python)
-        locked.add([self._need(each, versions.leading(python, 2)) for each in wanted])
-        packages = tuple(package for _, package in sorted(locked.packages.items()))
-        stack = Stack(request.platform, locked.python, interpreter, packages)
-        if build is None and "torch" in locked.packages:
-            # `requires` brought it in, and it needs the same care as on its axis.
-            return self.resolve(replace(request, torch=locked.packages["torch"].version))
-        if build is None:
-            return stack
-        build = torch.as_locked(build, packages)
-        return replace(
-            stack,
-            torch=build.torch,
-            channel=build.channel,
-            cuda=build.cuda,
-            cudnn=build.cudnn and versions.leading(build.cudnn, 3),
-            sass=build.sass,
-            ptx=build.ptx,
-        )
-
-    def _need(self, requirement: Requirement, python: str) -> Need:
-        project = self._project(requirement.name)
-        fitting = list(requirement.specifier.filter(project.releases(yanked=True)))
-        if not fitting:
-            bound = next(iter(requirement.specifier)).version.removesuffix(".*")
-            raise Impossible(
-                f"no release meets `{requirement}`. Nearest: {project.name} "
-                f"{versions.nearest(bound, project.releases(yanked=True))}"
-            )
-        # A pin has a time of its own. Anything else only has to exist by then.
-        pinned = any(each.operator in ("==", "~=") for each in requirement.specifier)
-        order = reversed(fitting) if pinned else iter(fitting)
-        date = next(filter(None, (project.date(version, python) for version in order)), None)
-        return Need(str(requirement), date, pinned)
+    def _pythons_of(self, build: Build) -> list[str]:
+        """Those that the build is known to support, or all where nothing is known."""
+        if build.pythons is not None:
+            # The wheels of torch 1.13 for Python 3.11 were a preview.
+            preview = "3.11" if str(build).startswith("torch 1.") else None
+            return sorted((p for p in PYTHONS if p in build.pythons), key=lambda p: p == preview)
+        project = self._index.project(build.package)
+        return [p for p in PYTHONS if project.files_for(build.release, p)] or list(PYTHONS)
 
 
 def _no_common_python(project: Project, version: str, left: list[str], build: Build | None) -> str:
@@ -206,13 +220,35 @@ def _no_common_python(project: Project, version: str, left: list[str], build: Bu
     nearest = versions.nearest(version, versions.in_range(">=0", offered))
     return (
         f"{project.name} {version} has no build for Python {pythons}"
-        + (f", which this stack of torch {build.torch} needs" if build else "")
+        + (f", which this stack of {build} needs" if build else "")
         + (f". Nearest: {project.name} {nearest}" if nearest else "")
     )
 
 
+def _refusal(request: StackRequest, reasons: list[str]) -> str:
+    """The first thing that stood in the way, and what conda-forge said where it was asked."""
+    parts = [reason.partition(". Nearest: ") for reason in reasons]
+    on_conda = [part for part in parts[1:] if "conda-forge" in part[0] + part[2]][:1]
+    first = parts[0]
+    if not on_conda:
+        first = next((part for part in parts if part[2]), first)
+    said = [first, *on_conda]
+    why = "; ".join(dict.fromkeys(part[0].rstrip(".") for part in said))
+    nearest = "; or ".join(dict.fromkeys(part[2] for part in reversed(said) if part[2]))
+    return f"{why}. Nearest: {nearest or _without_extras(request)}"
+
+
 def _without_extras(request: StackRequest) -> str:
-    base = f"torch {request.torch}" if request.torch else f"Python {request.python or PYTHONS[0]}"
+    if not request.framework:
+        base, paired = f"Python {request.python or PYTHONS[0]}", {}
+    else:
+        base = f"{request.framework} {request.release}"
+        paired = BY_NAME[request.framework].in_step(request.release or "")
+    limits = [Requirement(f"{n}=={v}") for n, v in request.packages]
+    for limit in (*limits, *map(Requirement, request.requires)):
+        version = paired.get(canonicalize_name(limit.name))
+        if version and not limit.specifier.contains(version):
+            return f"{base} with {limit.name} {version}, which a plain `requires` entry gives"
     if request.packages or request.requires:
         return f"{base}, with one of those versions left open"
     return f"{base}, with the other axes left out"

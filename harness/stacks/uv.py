@@ -3,9 +3,12 @@
 import re
 import sys
 import tempfile
-from collections.abc import Iterable, Sequence
+import zipfile
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
 import uv
 
@@ -41,15 +44,20 @@ def resolve(
     *,
     options: Sequence[str] = (),
     overrides: Iterable[str] = (),
+    constraints: Iterable[str] = (),
+    provided: Mapping[str, str] | None = None,
     prefer: Iterable[Package] = (),
     env: dict[str, str] | None = None,
 ) -> list[dict[str, Any]]:
-    """The `packages` of the pylock.toml that uv writes."""
+    """The `packages` of the pylock.toml that uv writes. What is `provided` is taken as it is."""
     settings = context.settings
     with tempfile.TemporaryDirectory(prefix="harness-lock-") as name:
         wanted, forced, lock = (Path(name, n) for n in ("in.txt", "overrides.txt", "pylock.toml"))
         wanted.write_text("\n".join(requirements), encoding="utf-8")
         forced.write_text("\n".join(overrides), encoding="utf-8")
+        limits = Path(name, "constraints.txt")
+        stubs = [_stub(Path(name), *each) for each in (provided or {}).items()]
+        limits.write_text("\n".join([*constraints, *stubs]), encoding="utf-8")
         # uv keeps the versions in an existing output file where it can.
         lock.write_text(_preferences(prefer), encoding="utf-8")
         finished = context.processes.run(
@@ -57,7 +65,7 @@ def resolve(
                 *(executable(), "pip", "compile", wanted, "--output-file", lock),
                 *("--overrides", forced, "--python", sys.executable, "--python-version", python),
                 *("--python-platform", f"{settings.platform}-manylinux_2_{GLIBC_MINOR}"),
-                *("--directory", name, "--quiet", *options),
+                *("--constraints", str(limits), "--directory", name, "--quiet", *options),
             ],
             env=env or settings.installer_environment(),
         )
@@ -71,6 +79,16 @@ def resolve(
     if "No solution found" in finished.stderr and not refused:
         raise NoSolution(explain(finished.log.partition("cause:")[2].partition("\nhint:")[0]))
     raise HarnessError(f"locking failed: {explain(finished.log)}", finished.log)
+
+
+def _stub(folder: Path, name: str, version: str) -> str:
+    """An empty wheel, by which uv holds others' requirements against a version and adds nothing."""
+    stem = f"{name.replace('-', '_')}-{version}"
+    path = folder / f"{stem}-py3-none-any.whl"
+    with zipfile.ZipFile(path, "w") as wheel:
+        metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
+        wheel.writestr(f"{stem}.dist-info/METADATA", metadata)
+    return f"{name} @ {path.as_uri()}"
 
 
 def explain(log: str) -> str:
@@ -96,7 +114,7 @@ def package_of(entry: dict[str, Any]) -> Package:
         raise HarnessError(
             f"the index gives no SHA-256 for {entry['name']} {entry['version']} to lock it by"
         )
-    url = entry["archive"]["url"].partition("#")[0] if "archive" in entry else None
+    url = entry.get("archive", {}).get("url", "").partition("#")[0] or None
     return Package(entry["name"], entry["version"], hashes, files[0].get("size", 0), url)
 
 
@@ -107,6 +125,12 @@ def requirements_text(packages: Iterable[Package]) -> str:
         + "\n"
         for package in packages
     )
+
+
+def local_file(package: Package) -> Path | None:
+    """Where the user's own wheel is."""
+    parts = urlsplit(package.url or "")
+    return Path(url2pathname(parts.path)) if parts.scheme == "file" else None
 
 
 def pin(package: Package) -> str:

@@ -41,6 +41,12 @@ class RunFolder:
                 return name
         raise AssertionError
 
+    def read(self, log: str | None) -> str:
+        try:
+            return (self.path / log).read_text("utf-8", errors="replace") if log else ""
+        except OSError:
+            return ""
+
     def append(self, log: str, text: str) -> None:
         with (self.path / log).open("a", encoding="utf-8", errors="replace") as file:
             file.write(text)
@@ -50,11 +56,11 @@ def _is_reusable(cell: CellResult) -> bool:
     return bool(cell.fingerprint) and Verdict.ERROR not in (cell.verdict, cell.control)
 
 
-def default_path(home: Path, scenarios: Sequence[Scenario], resume: bool) -> Path:
+def default_path(home: Path, scenarios: Sequence[Scenario], resume: bool, suffix: str = "") -> Path:
     """A new folder for each run; to resume, the last one of the same scenario files."""
     name = re.sub(r"[^A-Za-z0-9_-]+", "-", scenarios[0].path.stem)[:40]
     files = digest(sorted(str(scenario.path.resolve()) for scenario in scenarios))[:6]
-    series = home / "runs" / f"{name}-{files}"
+    series = home / "runs" / f"{name}-{files}{suffix}"
     saved = list(series.glob(f"*/{format.FILE_NAME}")) if resume else []
     if saved:
         return max(saved, key=lambda path: path.stat().st_mtime_ns).parent

@@ -10,11 +10,12 @@ from pydantic import ValidationError
 
 from harness.errors import BadInput
 from harness.files import from_plain, to_plain
-from harness.model import CellResult, Results, Verdict
+from harness.model import CellResult, Results, Triage, Verdict
 from harness.verdicts.summary import summarise_all
 
 SCHEMA = 1
 FILE_NAME = "results.json"
+TRIAGE_FILE_NAME = "triage.json"
 
 
 def to_json(results: Results, earlier: Sequence[CellResult] = (), indent: int | None = 2) -> str:
@@ -28,6 +29,13 @@ def to_json(results: Results, earlier: Sequence[CellResult] = (), indent: int | 
     if earlier:
         document["earlier"] = [to_plain(cell) for cell in earlier]
     return json.dumps(document, indent=indent) + "\n"
+
+
+def triage_to_json(triage: Triage, results: Results) -> str:
+    """Its conclusion, then all that a run of its cells holds."""
+    document = {"schema": SCHEMA, "kind": "triage"} | to_plain(triage)
+    document |= {key: value for key, value in to_plain(results).items() if key != "kind"}
+    return json.dumps(document, indent=2) + "\n"
 
 
 def read(path: Path) -> tuple[Results, tuple[CellResult, ...]]:
@@ -47,7 +55,8 @@ def read(path: Path) -> tuple[Results, tuple[CellResult, ...]]:
         )
     try:
         cells = [_tolerated(cell) for cell in document["cells"]]
-        results = from_plain(Results, document | {"cells": cells})
+        kind = {"kind": "run"} if document.get("kind") == "triage" else {}
+        results = from_plain(Results, document | {"cells": cells} | kind)
         return results, from_plain(tuple[CellResult, ...], document.get("earlier", ()))
     except ValidationError as error:
         problem = error.errors()[0]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from harness.errors import ExitCode
-from harness.model import STACK_AXES, Cell, CellResult, Expectation, Results, Stack, Verdict
+from harness.model import Cell, CellResult, Expectation, Results, Stack, Verdict
 from harness.scenario.axes import fits
 
 
@@ -11,9 +11,7 @@ def rule_for(cell: Cell, stack: Stack | None) -> Expectation | None:
     """The last rule that fits. A series or a derived axis is compared by the stack's version."""
     resolved: dict[str, str | None] = {}
     if stack:
-        resolved = {f"packages.{p.name}": p.version for p in stack.packages} | {
-            axis: getattr(stack, axis) for axis in STACK_AXES
-        }
+        resolved = {f"packages.{p.name}": p.version for p in stack.packages} | stack.axes
         # Only an axis as written knows a local version, or a fourth part.
         resolved = {k: v for k, v in resolved.items() if not _says_more(cell.axes.get(k))}
     known = {axis: value for axis, value in resolved.items() if value}

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, replace
 
-from harness.model import Attempt
+from harness.model import FRAMEWORKS, Attempt
 from harness.text import last_lines, one_line
 from harness.verdicts.failure import describe, error_texts, without_source
 
@@ -36,6 +36,13 @@ _FAULTS = (
         "the stack lacks a file that the compiler needs",
         re.compile(r"Python\.h: No such file|cannot find -lcuda\b|libcuda\.so cannot found"),
         anywhere=True,
+    ),
+    Fault(
+        "the stack lacks a part of CUDA that XLA needs",
+        re.compile(
+            r"libdevice not found|Failed to launch ptxas|No PTX compilation provider"
+            r"|Couldn't (invoke|find a suitable version of) ptxas"
+        ),
     ),
     Fault(
         _FULL_SHM,
@@ -72,13 +79,16 @@ def launch_failure(attempt: Attempt) -> str | None:
     return one_line(last) if never_ran else None
 
 
-def own_fault(attempt: Attempt) -> str | None:
+def own_fault(attempt: Attempt, framework: str | None) -> str | None:
     """For an attempt that failed."""
-    if any("torch" in raised.importing for raised in attempt.raised):
-        if "torch" in attempt.packages:
-            return f"torch does not import: {describe(attempt)}"
-        if any(m == "No module named 'torch'" for r in attempt.raised for _, m in r.messages):
-            return "the code imports torch, which this stack lacks; add a `torch` axis"
+    importing = {name for raised in attempt.raised for name in raised.importing}
+    messages = {message for raised in attempt.raised for _, message in raised.messages}
+    for name in importing.intersection(FRAMEWORKS):
+        # Another framework is just a package, and its broken import may be the failure sought.
+        if name == framework or (name == "torch" and name in attempt.packages):
+            return f"{name} does not import: {describe(attempt)}"
+        if f"No module named '{name}'" in messages and (name == "torch" or not framework):
+            return f"the code imports {name}, which this stack lacks; add a `{name}` axis"
     output = without_source(attempt.output)
     errors = "\n".join(error_texts(replace(attempt, output=""), whole_output=False))
     if not attempt.raised and not attempt.timed_out:

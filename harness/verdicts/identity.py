@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from harness import versions
 from harness.model import Attempt, Description, Stack, StackRequest
+from harness.probe.loaded import names_of
 
 # What a stack brings with it. The driver's own libraries are the host's.
 _TOOLKIT_LIBRARY = re.compile(
@@ -17,16 +18,22 @@ def _meets(wanted: str, actual: str | None) -> bool:
     return actual is not None and versions.is_version(actual) and versions.fits(wanted, actual)
 
 
+def release_of(found: Description) -> str | None:
+    """Without its build's suffix. conda-forge numbers its builds as post-releases."""
+    release = found.release and found.release.partition("+")[0]
+    return re.sub(r"\.post\d+$", "", release) if release and found.from_conda_forge else release
+
+
 def unmet(request: StackRequest, found: Description) -> list[str]:
     """What an installed stack has in place of what the request names."""
-    torch = found.packages.get("torch", found.torch)
+    release = found.packages.get(request.framework or "", found.release)
     # cuDNN tells three parts of its version; its wheel has a fourth.
     wheels = (v for name, v in found.packages.items() if name.startswith("nvidia-cudnn-cu"))
     cudnn = next((v for v in wheels if found.cudnn and _meets(found.cudnn, v)), found.cudnn)
     wanted_cudnn = request.cudnn and versions.leading(request.cudnn, (cudnn or "").count(".") + 1)
     asked = [
         ("Python", request.python, found.python),
-        ("torch", request.torch, torch),
+        (request.framework, request.release, release),
         ("CUDA", request.cuda, found.cuda),
         ("cuDNN", wanted_cudnn, cudnn),
         *((name, version, found.packages.get(name)) for name, version in request.packages),
@@ -51,10 +58,17 @@ def differs_from_lock(stack: Stack, packages: Mapping[str, str]) -> list[str]:
 
 def watched_modules(request: StackRequest, found: Description) -> dict[str, str]:
     """The modules of the packages that the axes name, and the folder that each must come from."""
-    names = ["torch", *(name for name, _ in request.packages)]
+    names = [*names_of(found.framework or "torch"), *(name for name, _ in request.packages)]
     return {
         module: folder for name in names for module, folder in found.modules.get(name, {}).items()
     }
+
+
+def is_sealed(request: StackRequest) -> bool:
+    """Whether a stack built for it should load no NVIDIA library that its lock doesn't hold."""
+    custom = request.custom
+    may_bring_its_own = bool(custom.base_image or custom.setup)
+    return not custom.image and not (may_bring_its_own and (request.wheel or not request.framework))
 
 
 def impostors(
@@ -75,14 +89,16 @@ def _foreign_libraries(attempt: Attempt, found: Description, sealed: bool) -> li
         return posixpath.basename(path).startswith("libcudnn")
 
     libraries = [p for p in attempt.libraries if _TOOLKIT_LIBRARY.match(posixpath.basename(p))]
-    outside = [path for path in libraries if not path.startswith(found.prefix.rstrip("/") + "/")]
+    prefixes = [found.prefix, *([found.base_prefix] if sealed and found.base_prefix else [])]
+    inside = tuple(prefix.rstrip("/") + "/" for prefix in prefixes)
+    outside = [path for path in libraries if not path.startswith(inside)]
+    own = {posixpath.dirname(path) for path in found.libraries if is_cudnn(path)}
+    other_cudnn = [p for p in libraries if is_cudnn(p) and posixpath.dirname(p) not in own]
     if not sealed:
         # An environment that we didn't build may rightly use the system's CUDA.
-        own = {posixpath.dirname(path) for path in found.libraries if is_cudnn(path)}
-        outside = [
-            p for p in outside if found.torch and is_cudnn(p) and posixpath.dirname(p) not in own
-        ]
+        outside = [path for path in outside if found.framework and path in other_cudnn]
     folders = sorted({posixpath.dirname(path) for path in libraries if is_cudnn(path)})
     if not outside and len(folders) > 1:
         return [f"parts of cuDNN from both {' and '.join(folders)}"]
-    return outside[:3]
+    # The version that the stack reports is that of the cuDNN which it loaded when it was asked.
+    return (outside or (other_cudnn if own else []))[:3]

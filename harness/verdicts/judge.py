@@ -15,6 +15,7 @@ from harness.model import (
     StackRequest,
     Verdict,
 )
+from harness.probe.frameworks import FALL_BACK_SILENTLY
 from harness.verdicts import failure, faults, identity, output
 
 _PRECEDENCE = (
@@ -79,7 +80,7 @@ def _not_as_asked(attempt: Attempt, case: Case) -> str | None:
 
 
 def _judge_failure(attempt: Attempt, case: Case) -> Judgement:
-    fault = faults.own_fault(attempt)
+    fault = faults.own_fault(attempt, case.description.framework)
     if fault:
         return Judgement(Verdict.ERROR, fault)
     scenario = case.scenario
@@ -88,7 +89,7 @@ def _judge_failure(attempt: Attempt, case: Case) -> Judgement:
         reason = f"still running after {scenario.timeout:g} s"
     if case.device == "gpu" and not attempt.gpus_used:
         reason += (
-            " (the code had not used the GPU)"
+            f" ({attempt.fell_back or 'the code had not used the GPU'})"
             if attempt.all_reported
             else " (it ended before it could report whether it used the GPU)"
         )
@@ -110,13 +111,19 @@ def _judge_failure(attempt: Attempt, case: Case) -> Judgement:
     return Judgement(Verdict.TIMEOUT if attempt.timed_out else Verdict.DIFFERENT, reason)
 
 
+def _never_on_gpu(case: Case) -> str:
+    framework = case.description.framework
+    silently = f" ({framework} falls back to the CPU where it can't, and says why in the log)"
+    return (
+        "the code ended without being seen to use the GPU"
+        + (silently if framework in FALL_BACK_SILENTLY else "")
+        + "; put its work on HARNESS_DEVICE, or set `device: cpu`"
+    )
+
+
 def _judge_success(attempt: Attempt, case: Case) -> Judgement:
     if case.device == "gpu" and not attempt.gpus_used:
-        return Judgement(
-            Verdict.ERROR,
-            "the code ended without being seen to use the GPU; put its work on HARNESS_DEVICE, "
-            "or set `device: cpu`",
-        )
+        return Judgement(Verdict.ERROR, attempt.fell_back or _never_on_gpu(case))
     for position, signature in enumerate(case.scenario.failure):
         if signature.output and attempt.stdout_cut:
             return Judgement(Verdict.ERROR, "the output is over 1 MiB, too long to compare")

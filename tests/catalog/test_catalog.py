@@ -8,7 +8,7 @@ from harness.model import StackRequest
 
 
 def first(release, **axes):
-    return torch.matching(release, StackRequest("x86_64", torch=release, **axes))[0]
+    return torch.matching(release, StackRequest("x86_64", release=release, **axes))[0]
 
 
 @pytest.mark.parametrize(
@@ -75,7 +75,7 @@ def test_an_impossible_request_says_why_and_names_the_nearest(release, axes, why
     st.sampled_from([None, "3.6", "3.9", "3.13"]),
 )
 def test_every_nearest_stack_exists(release, toolkit, cudnn_version, python):
-    request = StackRequest("x86_64", python, release, toolkit, cudnn_version)
+    request = StackRequest("x86_64", python, "torch", release, toolkit, cudnn_version)
     for name in torch.nearest(release, request).split("; or "):
         parts, _, channel = name.rstrip(")").partition(" (")
         axes = dict(part.lower().split() for part in parts.split(", "))

@@ -156,7 +156,7 @@ def test_anchors_and_merges(read):
         ("timeout: nan", 2, "finite"),
         ("device: tpu", 2, "'gpu' or 'cpu'"),
         ("memory: 1g --privileged", 2, "size"),
-        ("setup: [id]", 2, "not supported"),
+        ("project: .", 2, "not supported"),
         ("name: !!python/name:os.system", 2, "tag"),
         ("---\nsnippet: pass", 3, "second YAML document"),
         ("matrix:\n  torch: 1.2.0\n  exclude: [{cuda: 10.0}]", 4, "no axis `cuda`"),

@@ -15,6 +15,7 @@ def test_schema_1_opens_whole():
     for key in stored.keys() - {"summary", "cells"}:
         assert written[key] == stored[key]
     for old, new in zip(stored["cells"], written["cells"], strict=True):
+        assert (old.pop("stack") or {}).items() <= (new["stack"] or {}).items()
         assert old.items() <= new.items()
 
 

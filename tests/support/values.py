@@ -43,14 +43,23 @@ SCENARIO = Scenario(
     shm_size=None,
 )
 STACK = Stack(
-    "x86_64", "3.11.9", (), (Package("torch", "2.3.0", ("0",)),), "2.3.0", "pypi", "12.1", "8.9.2"
+    "x86_64",
+    "3.11.9",
+    (),
+    (Package("torch", "2.3.0", ("0",)),),
+    "torch",
+    "2.3.0",
+    "pypi",
+    "12.1",
+    "8.9.2",
 )
 DESCRIPTION = Description(
     python="3.11.9",
     prefix="/opt/venv",
     packages={"torch": "2.3.0"},
     modules={"torch": {"torch": SITE}},
-    torch="2.3.0+cu121",
+    framework="torch",
+    release="2.3.0+cu121",
     cuda="12.1",
     cudnn="8.9.2",
     libraries=(f"{SITE}/nvidia/cudnn/lib/libcudnn.so.8",),
@@ -60,7 +69,7 @@ DESCRIPTION = Description(
 def case(*failure, device="cpu", sealed=True, **scenario):
     return Case(
         replace(SCENARIO, failure=failure, **scenario),
-        StackRequest("x86_64", torch="2.3.0"),
+        StackRequest("x86_64", framework="torch", release="2.3.0"),
         STACK,
         DESCRIPTION,
         device,

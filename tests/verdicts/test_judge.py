@@ -159,7 +159,9 @@ def test_the_driver_is_the_hosts_and_an_unsealed_stack_may_use_the_systems_cuda(
 
 
 def test_a_stack_is_held_to_its_request():
-    request = StackRequest("x86_64", "3.1", "2.3", "12.1", "8.9.7", packages=(("numpy", "2"),))
+    request = StackRequest(
+        "x86_64", "3.1", "torch", "2.3", "12.1", "8.9.7", packages=(("numpy", "2"),)
+    )
     assert identity.unmet(request, DESCRIPTION) == [
         "Python 3.11.9, not 3.1",
         "cuDNN 8.9.2, not 8.9.7",

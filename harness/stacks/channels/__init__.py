@@ -1,1 +1,1 @@
-"""Where a build of torch comes from. Each channel has `locate`, which gives its requirement."""
+"""Where a build of a framework comes from."""

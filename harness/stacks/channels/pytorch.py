@@ -1,18 +1,23 @@
 """PyTorch's own wheel index, which has a folder for each CUDA version.
 
-Only torch comes from it; its dependencies come from the user's package index.
+Only torch and its companions come from it; their dependencies come from the user's package index.
 """
 
 from harness import versions
-from harness.catalog.torch import Build
+from harness.catalog.builds import Build
 from harness.context import Context
 from harness.errors import HarnessError
 from harness.stacks import uv
-from harness.stacks.index import Index
 from harness.text import last_lines, one_line
 
 
-def locate(context: Context, index: Index, build: Build, python: str) -> str:
+def locate(context: Context, build: Build, python: str) -> str:
+    # === so that 1.2.0 is not met by 1.2.0+cu92.
+    return beside(context, build, python, f"torch==={build.version}", str(build))
+
+
+def beside(context: Context, build: Build, python: str, requirement: str, title: str) -> str:
+    """The address of a wheel in the build's folder, as a requirement."""
     variant = versions.variant_of_cuda(build.cuda) if build.cuda else "cpu"
     settings = context.settings
     env = settings.installer_environment()
@@ -23,13 +28,10 @@ def locate(context: Context, index: Index, build: Build, python: str) -> str:
     else:
         options.append(f"--torch-backend={variant}")
     try:
-        # === so that 1.2.0 is not met by 1.2.0+cu92.
-        [entry] = uv.resolve(
-            context, [f"torch==={build.version}"], python, options=options, env=env
-        )
+        [entry] = uv.resolve(context, [requirement], python, options=options, env=env)
     except uv.NoSolution as error:
         raise uv.NoSolution(
-            f"PyTorch's index has no torch {build.torch}+{variant} for Python {python}"
+            f"PyTorch's index has no {title}+{variant} for Python {python}"
         ) from error
     except HarnessError as error:
         cause = one_line(last_lines(error.log).strip().removeprefix("cause:"))
@@ -42,4 +44,4 @@ def locate(context: Context, index: Index, build: Build, python: str) -> str:
         ) from error
     wheel = uv.files_of(entry)[0]
     sha256 = wheel.get("hashes", {}).get("sha256")
-    return f"torch @ {wheel['url']}" + (f"#sha256={sha256}" if sha256 else "")
+    return f"{entry['name']} @ {wheel['url']}" + (f"#sha256={sha256}" if sha256 else "")

@@ -1,0 +1,52 @@
+import sys
+from pathlib import Path
+from typing import Literal
+
+import click
+
+from harness.cli import options
+from harness.errors import ExitCode
+
+
+@click.command()
+@options.one_scenario
+@options.machine
+@options.repeat
+@click.option(
+    "--max-stacks",
+    type=click.IntRange(min=0),
+    default=8,
+    show_default=True,
+    help="The most neighbouring stacks to build.",
+)
+@options.results_folder
+@options.output_format
+@options.settings
+def triage(
+    scenario: Path,
+    only: tuple[str, ...],
+    device: Literal["gpu", "cpu"] | None,
+    runtime: str,
+    gpus: str,
+    repeat: int | None,
+    max_stacks: int,
+    out: Path | None,
+    output_format: str,
+    **settings: str | None,
+) -> None:
+    """Tell stack from memory from code, and find a stack that works.
+
+    It starts from the first cell that reproduces, or the one that --only names.
+    """
+    from harness import api
+    from harness.cli.output import show
+    from harness.verdicts.expectations import exit_code
+
+    context = options.context_of(settings)
+    selection = api.Selection([scenario], only, device, repeat)
+    found, results, folder = api.triage(
+        context, selection, api.Execution(runtime, gpus, out), max_stacks
+    )
+    context.progress.say("")
+    show(results, output_format, folder, found)
+    sys.exit(ExitCode.DONE if found.start else exit_code(results))

@@ -1,0 +1,166 @@
+"""The experiments that an expert would run on one failing cell."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from harness.diagnosis import cause, changes, evidence, start
+from harness.diagnosis.findings import Findings, Run
+from harness.diagnosis.neighbours import Neighbours, with_stack_of
+from harness.diagnosis.search import Search
+from harness.hosts import placement
+from harness.model import Axes, Cell, Fix, Gpu, Scenario, Step, Triage, Verdict
+from harness.running.scheduler import Scheduler
+
+# Attempts to see whether it fails every time, and further ones where it did not fail again.
+_AGAIN = {"again": 2, "again, more often": 10}
+_CHANCE_OF_A_FALSE_PASS = 0.05
+_MOST_ATTEMPTS = 40
+_CAN_TURN_CUDNN_OFF = ("torch", "nnabla")
+_ON_DEMAND = {
+    "tensorflow": {"env.TF_FORCE_GPU_ALLOW_GROWTH": "true"},
+    "jax": {"env.XLA_PYTHON_CLIENT_PREALLOCATE": "false"},
+}
+
+
+def triage(
+    scheduler: Scheduler, cells: Sequence[Cell], matrix: Sequence[Cell], max_stacks: int
+) -> Triage:
+    """Starts from the first of `cells` that fails. `matrix` is all of the scenario's cells."""
+    earlier = start.until_one_reproduces(scheduler, cells)
+    first = start.failing(earlier)
+    if first is None:
+        return _nothing_failed(earlier)
+    experiments = _Experiments(scheduler, first)
+    findings = experiments.findings
+    experiments.again()
+    if first.on_gpu:
+        experiments.on_the_gpu()
+    if findings.came_again:
+        experiments.other_stacks(matrix, [run for run in earlier if run.passed], max_stacks)
+    conclusion = cause.conclude(findings)
+    return Triage(
+        conclusion.cause,
+        conclusion.summary,
+        first.result.id,
+        evidence.of(findings),
+        _fix(findings),
+        conclusion.next_steps,
+        tuple(Step(run.name, run.result.id) for run in findings.experiments),
+    )
+
+
+class _Experiments:
+    def __init__(self, scheduler: Scheduler, first: Run) -> None:
+        self._scheduler = scheduler
+        # Once built, a stack also knows its architectures, and an image what it holds.
+        self._trial = scheduler.runner.trial(first.plan)
+        self._first = replace(first, plan=self._trial.plan)
+        self._asked = first.plan
+        self.findings = Findings(self._first)
+
+    def again(self) -> None:
+        watch = {"experiment": "memory"} if self._first.on_gpu else {}
+        for name, repeat in _AGAIN.items():
+            self.findings.again.append(self._run(name, repeat=repeat, **watch))
+            if self.findings.came_again or not self.findings.again[-1].passed:
+                return
+
+    def on_the_gpu(self) -> None:
+        findings, stack = self.findings, self._first.plan.stack
+        findings.cpu = self._run("on the CPU", device="cpu", experiment="cpu", repeat=1)
+        findings.blocking = self._run("CUDA_LAUNCH_BLOCKING=1", {"env.CUDA_LAUNCH_BLOCKING": "1"})
+        if stack.framework in _CAN_TURN_CUDNN_OFF:
+            findings.without_cudnn = self._run("cuDNN off", experiment="without_cudnn")
+        variables = _ON_DEMAND.get(stack.framework or "", {})
+        if not variables.items() <= self._variables().items():
+            findings.on_demand = self._run("memory on demand", variables, experiment="memory")
+        self._architectures()
+
+    def _variables(self) -> Axes:
+        cell = self._asked.cell
+        return {**{f"env.{name}": value for name, value in cell.scenario.env.items()}, **cell.axes}
+
+    def _architectures(self) -> None:
+        stack, gpu = self._first.plan.stack, self._gpu()
+        if gpu and stack.framework:
+            self.findings.risks = tuple(placement.risks(stack, gpu))
+            subject = f"{stack.framework} {stack.release}"
+            self.findings.kernels = (
+                f"{subject} has kernels for {gpu.name} (compute capability {gpu.capability})."
+                if stack.sass
+                else f"It is not known which GPUs {subject} was compiled for."
+            )
+
+    def _gpu(self) -> Gpu | None:
+        used = (self._first.result.observed or {}).get("gpu") or ""
+        return min(self._trial.gpus, key=lambda gpu: gpu.name not in used, default=None)
+
+    def other_stacks(self, matrix: Sequence[Cell], passed: Sequence[Run], limit: int) -> None:
+        findings, axes = self.findings, self._asked.cell.axes
+        # A stack can hide a mistake from the GPU, but not from the CPU.
+        scenarios = []
+        if self._first.on_gpu and findings.cpu_failure:
+            scenarios.append(self._scenario("stacks on the CPU", device="cpu", experiment="cpu"))
+        is_full = findings.watched and findings.watched.nearly_full
+        scenarios.append(self._scenario("stacks", **({"experiment": "memory"} if is_full else {})))
+        around = Neighbours(
+            findings, matrix, self._gpu(), self._scheduler.runtime.resolver.releases
+        )
+        others = [run.plan.cell.axes for run in passed]
+        known_good = [(other,) for other in others if with_stack_of(axes, other) == other]
+        lines = around.lines()
+        if cause.is_plain(findings) and not known_good:
+            lines, limit = [around.of_the_matrix(), around.of_the_framework()], min(limit, 1)
+        host = self._trial.host if self._first.on_gpu else None
+        Search(self._scheduler, findings, scenarios, host).run(known_good, lines, limit)
+
+    def _run(self, name: str, axes: Axes | None = None, **changed: Any) -> Run:
+        cell = Cell(self._scenario(name, **changed), {**self._asked.cell.axes, **(axes or {})})
+        return start.run_plan(self._scheduler, replace(self._asked, cell=cell), name)
+
+    def _scenario(self, name: str, **changed: Any) -> Scenario:
+        """Under a name of its own, so that its cells are never taken for the scenario's."""
+        scenario = self._asked.cell.scenario
+        given: dict[str, Any] = {"repeat": max(scenario.repeat, self._attempts_to_trust_a_pass())}
+        if self._first.result.control:
+            given |= {"device": "cpu", "experiment": "cpu"}
+        return replace(scenario, name=f"{scenario.name}: {name}", **given | changed)
+
+    def _attempts_to_trust_a_pass(self) -> int:
+        failures, attempts = self.findings.rate
+        if failures == attempts or not self.findings.came_again:
+            return 1
+        # The first failure is why this cell was chosen, so it says nothing of the rate.
+        rate = (failures - 1) / (attempts - 1)
+        needed = math.log(_CHANCE_OF_A_FALSE_PASS) / math.log(1 - rate)
+        return min(math.ceil(needed), _MOST_ATTEMPTS)
+
+
+def _fix(findings: Findings) -> Fix | None:
+    if findings.passing is None:
+        return None
+    run = findings.passing.run
+    return Fix(
+        run.result.id,
+        run.result.axes,
+        run.result.device,
+        run.attempts,
+        findings.passing.changes,
+        changes.command(findings.start.plan.stack, run.plan.stack, run.plan.request),
+    )
+
+
+def _nothing_failed(runs: Sequence[Run]) -> Triage:
+    if any(run.result.verdict is Verdict.PASSED for run in runs):
+        summary = "No cell failed, so there is nothing to explain."
+        advice = "If it fails only at times, raise --repeat."
+    elif any(run.result.control for run in runs):
+        summary = "There is no GPU here, and the CPU shows no fault in the code."
+        advice = "Run this on the machine where it fails."
+        if not any(run.passed for run in runs):
+            summary = "There is no GPU here, and the code did not run to its end on the CPU."
+    else:
+        summary, advice = "No cell could be run.", "Each cell's reason says what it needs."
+    return Triage("undecided", summary, next_steps=(advice,))

@@ -1,0 +1,1 @@
+"""One cell as a folder that a stranger can run."""

@@ -1,0 +1,65 @@
+"""The versions of CUDA and cuDNN, read from the libraries themselves."""
+
+import contextlib
+import ctypes
+import glob
+import os
+import re
+import sys
+
+from . import loaded
+
+
+def cudnn_version(number: int) -> str:
+    major, rest = divmod(number, 10000 if number >= 90000 else 1000)
+    return "{}.{}.{}".format(major, *divmod(rest, 100))
+
+
+def mapped_cuda() -> "str | None":
+    """Where the file's name tells; a wheel's doesn't."""
+    names = (re.search(r"/libcudart\.so\.(\d+\.\d+)\.\d+$", p) for p in loaded.nvidia_libraries())
+    return next((name.group(1) for name in names if name), None)
+
+
+def load(built_for_cuda: "str | None", built_for_cudnn: "str | None") -> "dict[str, object]":
+    """Opens those that a framework would open on a GPU. Each is None where it can't be found."""
+    cudnn_majors = [str(built_for_cudnn).split(".")[0]] if built_for_cudnn else ["9", "8", "7"]
+    runtime = _open(["libcudart.so." + each for each in _runtime_names(built_for_cuda)])
+    cudnn = _open(["libcudnn.so." + major for major in cudnn_majors])
+    if cudnn:
+        cudnn.cudnnGetVersion.restype = ctypes.c_size_t
+    return {
+        "cuda": runtime and (mapped_cuda() or _runtime_version(runtime)),
+        "cudnn": cudnn and cudnn_version(cudnn.cudnnGetVersion()),
+    }
+
+
+def _runtime_names(cuda: "str | None") -> "list[str]":
+    if not cuda:
+        return ["13", "12", "11.0", "10.2"]
+    major = int(cuda.split(".")[0])
+    return [str(major) if major > 11 else "11.0" if major == 11 else ".".join(cuda.split(".")[:2])]
+
+
+def _open(names: "list[str]") -> "ctypes.CDLL | None":
+    """In the loader's order: the library path, the wheels beside the framework, the system."""
+    folders = list(filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)))
+    for site in filter(None, sys.path):
+        folders += sorted(glob.glob(os.path.join(glob.escape(site), "nvidia", "*", "lib")))
+    folders += [os.path.join(sys.base_prefix, "lib"), ""]
+    for path in (os.path.join(folder, name) for folder in folders for name in names):
+        with contextlib.suppress(OSError):
+            return ctypes.CDLL(path)
+    return None
+
+
+def _runtime_version(runtime: ctypes.CDLL) -> "str | None":
+    number = ctypes.c_int()
+    if runtime.cudaRuntimeGetVersion(ctypes.byref(number)) == 0:
+        return "{}.{}".format(number.value // 1000, number.value % 1000 // 10)
+    # Some releases won't say without a driver.
+    in_wheel = any("/nvidia/" in p and "/libcudart" in p for p in loaded.nvidia_libraries())
+    for name, (version, _) in loaded.distributions().items():
+        if in_wheel and name.startswith("nvidia-cuda-runtime"):
+            return ".".join(version.split(".")[:2])
+    return None

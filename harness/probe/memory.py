@@ -1,0 +1,88 @@
+"""Watches the memory of GPUs through NVML, in a process of its own, since NVML can crash.
+
+It prints a line when it has its first reading, and JSON when its input closes.
+"""
+
+import ctypes
+import json
+import select
+import subprocess
+import sys
+from typing import Any, Dict, Optional
+
+_SAMPLE_SECONDS = 0.02
+_ANSWER_SECONDS = 30
+_INSUFFICIENT_SIZE = 7
+
+
+class Watch:
+    """The supervisor's side. Where NVML gives no answer there is simply no reading."""
+
+    def __init__(self, uuids: "list[str]", probe_folder: str) -> None:
+        self.process = subprocess.Popen(
+            [sys.executable, "-E", "-S", "-m", "_harness_probe.memory", *uuids],
+            cwd=probe_folder,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+        )
+        assert self.process.stdout
+        select.select([self.process.stdout], [], [], _ANSWER_SECONDS)
+
+    def finish(self) -> Optional[Dict[str, Any]]:
+        try:
+            answer = self.process.communicate(timeout=_ANSWER_SECONDS)[0]
+            reading: Dict[str, Any] = json.loads(answer.decode())
+        except (subprocess.TimeoutExpired, ValueError):
+            return None
+        return reading
+
+
+class Gpu:
+    def __init__(self, nvml: ctypes.CDLL, uuid: str) -> None:
+        self.nvml, self.handle = nvml, ctypes.c_void_p()
+        if nvml.nvmlDeviceGetHandleByUUID(uuid.encode(), ctypes.byref(self.handle)):
+            sys.exit(1)
+        self.total, self.before = self.read()
+        self.peak = self.before
+        self.others = self.processes()
+
+    def read(self) -> "tuple[int, int]":
+        """All that it has, and what is not free."""
+        memory = (ctypes.c_ulonglong * 3)()
+        if self.nvml.nvmlDeviceGetMemoryInfo(self.handle, memory):
+            return 0, 0
+        return memory[0] >> 20, (memory[0] - memory[1]) >> 20
+
+    def processes(self) -> Optional[int]:
+        for suffix in ("_v3", "_v2", ""):
+            ask = getattr(self.nvml, "nvmlDeviceGetComputeRunningProcesses" + suffix, None)
+            count = ctypes.c_uint()
+            if ask and ask(self.handle, ctypes.byref(count), None) in (0, _INSUFFICIENT_SIZE):
+                return count.value
+        return None
+
+
+def main(uuids: "list[str]") -> None:
+    nvml = ctypes.CDLL("libnvidia-ml.so.1")
+    gpus = [] if nvml.nvmlInit_v2() else [Gpu(nvml, uuid) for uuid in uuids]
+    if not gpus or not all(gpu.total for gpu in gpus):
+        sys.exit(1)
+    print(flush=True)
+    while not select.select([sys.stdin], [], [], _SAMPLE_SECONDS)[0]:
+        for gpu in gpus:
+            gpu.peak = max(gpu.peak, gpu.read()[1])
+    # A GPU that another program fills matters only if this code used it too.
+    used = [gpu for gpu in gpus if gpu.peak > gpu.before] or gpus[:1]
+    fullest = max(used, key=lambda gpu: gpu.peak / gpu.total)
+    reading = {
+        "total_mib": fullest.total,
+        "before_mib": fullest.before,
+        "peak_mib": fullest.peak,
+        "other_processes": fullest.others,
+    }
+    print(json.dumps(reading))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

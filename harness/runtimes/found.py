@@ -1,0 +1,60 @@
+"""A stack that we did not build, the current interpreter or a ready image, against a request."""
+
+from dataclasses import replace
+
+from packaging.utils import canonicalize_name
+
+from harness import versions
+from harness.catalog import torch as catalog
+from harness.catalog.builds import CONDA_FORGE
+from harness.model import Description, Stack, StackRequest
+from harness.stacks.request import requirements_for
+from harness.verdicts.identity import release_of, unmet
+
+
+def shortfalls(request: StackRequest, found: Description) -> list[str]:
+    """What it has in place of what is asked for."""
+    differences = unmet(request, found)
+    channel = _channel(found)
+    if request.channel and request.channel != channel:
+        name = found.framework or request.framework or "torch"
+        differences.append(
+            f"{name} from {channel}" if channel else f"no {name} from a known channel"
+        )
+    if request.wheel:
+        differences.append("nothing known to be that wheel")
+    for requirement in requirements_for(request, found.python):
+        version = found.packages.get(canonicalize_name(requirement.name))
+        if not version or not requirement.specifier.contains(version, prereleases=True):
+            differences.append(f"nothing that meets `{requirement}`")
+    return differences
+
+
+def as_found(stack: Stack, found: Description) -> Stack:
+    channel, release = _channel(found), release_of(found)
+    builds = catalog.builds().get(release or "", ()) if found.framework == "torch" else ()
+    build = next((b for b in builds if (b.channel, b.cuda) == (channel, found.cuda)), None)
+    return replace(
+        stack,
+        python=found.python,
+        framework=found.framework,
+        release=release,
+        channel=channel,
+        cuda=found.cuda,
+        cudnn=found.cudnn,
+        sass=build.sass if build else None,
+        ptx=build.ptx if build else None,
+    )
+
+
+def _channel(found: Description) -> str | None:
+    name = found.framework
+    if found.from_conda_forge:
+        return CONDA_FORGE
+    if name is None or not any(name in modules for modules in found.modules.values()):
+        return None
+    local = found.packages.get(name, "").partition("+")[2]
+    if not local:
+        return "pypi"
+    is_variant = local == "cpu" or versions.cuda_of_variant(local)
+    return "pytorch" if name == "torch" and is_variant else None

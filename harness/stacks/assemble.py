@@ -1,0 +1,213 @@
+"""Locks one build of a framework for one Python, with the scenario's own packages."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+
+from harness import versions
+from harness.catalog import cudnn
+from harness.catalog import torch as torch_catalog
+from harness.catalog.builds import CONDA_FORGE, Build
+from harness.context import Context
+from harness.model import Package, Stack, StackRequest
+from harness.stacks import conda, toolkit
+from harness.stacks.channels import conda_forge, pypi, pytorch
+from harness.stacks.frameworks import BY_NAME
+from harness.stacks.index import Index
+from harness.stacks.lock import Lock, Need
+from harness.stacks.packages import need_for
+from harness.stacks.request import requirements_for
+from harness.stacks.uv import NoSolution
+
+# These link the framework's CUDA libraries or are linked by it, so no wheel may take their place.
+_BOUND_TO_CONDA = ("torch", "triton", "tensorflow", "jax", "jaxlib", *torch_catalog.COMPANIONS)
+
+
+@dataclass(frozen=True)
+class Assembly:
+    context: Context
+    index: Index
+    request: StackRequest
+    python: str  # a series, or the version asked for
+    pins: dict[str, str]  # the `packages` axes, as exact releases
+    wheel: Path | None = None
+
+    def stack(self, build: Build | None) -> Stack:
+        """Raises `NoSolution`."""
+        if build and build.channel == CONDA_FORGE:
+            return self._from_conda_forge(build)
+        base = conda.python(self.context, self.python)
+        if build and build.cudnn_link == "conda":
+            base = toolkit.beside_python(self.context, base, build, self.request.cudnn)
+        locked = Lock(self.context, conda.named(base, "python").version)
+        pins = self.pins
+        if build:
+            build = self._add_wheel(locked, build)
+            if self.request.cudnn and build.cudnn_link != "conda":
+                pins = self._cudnn_swap(build, self.request.cudnn) | pins
+            locked.outrank_its_pins(pins)
+        self._add_packages(locked, pins, self._keep_in_step(locked, build) if build else ())
+        return self._finished(base, locked, build)
+
+    @property
+    def _series(self) -> str:
+        return versions.leading(self.python, 2)
+
+    def _add_wheel(self, locked: Lock, build: Build) -> Build:
+        """Returns the build with what its dependencies show."""
+        if self.wheel:
+            requirement = f"{build.package} @ {self.wheel.as_uri()}"
+        elif build.channel == "pytorch":
+            requirement = pytorch.locate(self.context, build, self._series)
+        else:
+            requirement = pypi.locate(self.index, build, self._series)
+        project = self.index.project(build.package)
+        # A build of the user's own is of the time of the release that it was made from.
+        made_from = self.wheel and versions.nearest(build.release, project.releases())
+        date = project.date(made_from) if made_from else project.date(build.release, self._series)
+        first = BY_NAME[build.framework].starts_with(build.release)
+        locked.add([Need(each, date) for each in (requirement, *build.needs, *first)])
+        # The scenario may ask for other versions of these. Otherwise the ones chosen stay.
+        locked.requirements = [
+            Requirement(each).name if each in first else each for each in locked.requirements
+        ]
+        build = _as_locked(build, locked.packages.values())
+        wanted = self.request.cuda
+        if wanted and build.cuda and not versions.fits(wanted, build.cuda):
+            raise NoSolution(
+                f"{build} has no build for CUDA {wanted}. "
+                f"Nearest: {build}, CUDA {build.cuda} ({build.channel})"
+            )
+        return build
+
+    def _cudnn_swap(self, build: Build, wanted: str) -> dict[str, str]:
+        """The package that gives the build another cuDNN; none where its own is asked for."""
+        if build.cudnn is None or build.cuda is None:
+            return {}  # Only the run can tell, and it checks.
+        choices = []
+        if build.cudnn_link == "wheel":
+            project = self.index.project(cudnn.package_for(build.cuda))
+            # A bare major version leaves the build's own; a series means its newest.
+            if torch_catalog.own_cudnn_fits(build, wanted) and wanted.count(".") != 1:
+                return {}
+            oldest = build.oldest_cudnn or build.cudnn
+            found = project.select(wanted)
+            if found and cudnn.can_replace(oldest, found):
+                return {project.name: found}
+            choices = [v for v in project.releases() if cudnn.can_replace(oldest, v)]
+            build = replace(build, cudnn=oldest)
+        elif torch_catalog.own_cudnn_fits(build, wanted):
+            return {}
+        nearest = versions.leading(versions.nearest(wanted, choices) or build.cudnn or "", 3)
+        raise NoSolution(
+            f"{torch_catalog.why_not_cudnn(build, wanted)}. "
+            f"Nearest: {build}, CUDA {build.cuda}, cuDNN {nearest} ({build.channel})"
+        )
+
+    def _companions(self, build: Build) -> dict[str, SpecifierSet]:
+        """Those that the scenario names, with its limits on each."""
+        named: dict[str, SpecifierSet] = {
+            canonicalize_name(each.name): each.specifier
+            for each in requirements_for(self.request, self.python)
+        }
+        named |= {name: SpecifierSet(f"=={version}") for name, version in self.pins.items()}
+        return {name: named[name] for name in BY_NAME[build.framework].companions if name in named}
+
+    def _keep_in_step(self, locked: Lock, build: Build) -> list[str]:
+        """Gives the companions that it has taken from the build's own channel."""
+        paired = {} if self.wheel else BY_NAME[build.framework].in_step(build.release)
+        named = self._companions(build)
+        # A limit of the scenario's own that excludes the pair is left for the resolver to judge.
+        paired = {n: v for n, v in paired.items() if named.get(n, SpecifierSet()).contains(v)}
+        locked.constraints += [f"{name}=={version}" for name, version in paired.items()]
+        if build.channel != "pytorch":
+            return []
+        # Before torch 1.10, torchaudio had one build for every CUDA version.
+        has_one_build = ["torchaudio"] if versions.parse(build.release).release < (1, 10) else []
+        taken = [name for name in named if name not in has_one_build]
+        for name in taken:
+            wanted = f"{name}=={paired[name]}" if name in paired else f"{name}{named[name]}"
+            title = wanted.replace("==", " ")
+            address = pytorch.beside(self.context, build, self._series, wanted, title)
+            locked.add([Need(address, locked.date)])
+        return taken
+
+    def _add_packages(self, locked: Lock, pins: dict[str, str], taken: Iterable[str]) -> None:
+        wanted = [Requirement(f"{name}=={version}") for name, version in pins.items()]
+        wanted += requirements_for(self.request, locked.python)
+        left = [each for each in wanted if canonicalize_name(each.name) not in taken]
+        if left:
+            locked.add([need_for(self.index, each, self._series) for each in left])
+
+    def _from_conda_forge(self, build: Build) -> Stack:
+        named = self._companions(build)
+        extra = BY_NAME[build.framework].conda_needs(build.release)
+        extra += [f"{name} {limits}".strip() for name, limits in named.items()]
+        base = conda_forge.solve(self.context, build, self.python, self.request.cudnn, extra)
+        provided = {
+            name: version
+            for name, version in python_packages(base).items()
+            if name not in self.pins or name in _BOUND_TO_CONDA
+        }
+
+        def lock_beside(provided: dict[str, str]) -> Stack:
+            locked = Lock(self.context, conda.named(base, "python").version, provided=provided)
+            locked.date = conda_forge.date(self.context, build, self._series)
+            self._add_packages(locked, self.pins, named)
+            return self._finished(base, locked, build)
+
+        try:
+            return lock_beside(provided)
+        except NoSolution:
+            # A wheel in the virtual environment hides conda's package of that name.
+            return lock_beside({n: v for n, v in provided.items() if n in _BOUND_TO_CONDA})
+
+    def _finished(self, base: conda.Packages, locked: Lock, build: Build | None) -> Stack:
+        packages = dict(sorted(locked.packages.items()))
+        if build and self.wheel:
+            own = packages[build.package]
+            packages[build.package] = replace(own, url=self.wheel.as_uri(), size=0)
+        stack = Stack(self.request.platform, locked.python, base, tuple(packages.values()))
+        if build is None:
+            return stack
+        build = _as_locked(build, stack.packages)
+        found = next((package.version for package in base if package.name == "cudnn"), build.cudnn)
+        return replace(
+            stack,
+            framework=build.framework,
+            release=build.release,
+            channel=build.channel,
+            cuda=build.cuda,
+            cudnn=found and versions.leading(found, 3),
+            sass=build.sass,
+            ptx=build.ptx,
+        )
+
+
+def python_packages(packages: conda.Packages) -> dict[str, str]:
+    """The Python distributions among conda's packages, by their names on a package index."""
+    return {
+        "torch" if package.name == "pytorch" else canonicalize_name(package.name): str(
+            versions.parse(package.version)
+        )
+        for package in packages
+        if (package.noarch or re.search(r"py3\d", package.build))
+        and versions.is_version(package.version)
+        and package.name[0].isalnum()
+    }
+
+
+def _as_locked(build: Build, packages: Iterable[Package]) -> Build:
+    """A wheel's own dependencies outrank the catalog."""
+    for package in packages:
+        if re.fullmatch(r"nvidia-cuda-runtime(-cu\d+)?", package.name) and build.cuda is None:
+            build = replace(build, cuda=versions.leading(package.version, 2))
+        is_cudnn = re.fullmatch(r"nvidia-cudnn-cu\d+", package.name)
+        if is_cudnn and build.cudnn_link in (None, "wheel"):
+            build = replace(build, cudnn=package.version, cudnn_link="wheel")
+    return build

@@ -1,0 +1,112 @@
+"""conda-forge, whose builds link CUDA and cuDNN dynamically, so that each can be chosen."""
+
+import re
+from collections.abc import Iterable
+from datetime import datetime
+
+from harness import versions
+from harness.catalog.builds import CONDA_FORGE, OLDEST_PYTHON, Build
+from harness.context import Context
+from harness.model import StackRequest
+from harness.stacks import conda, toolkit
+from harness.stacks.frameworks.base import Framework
+from harness.stacks.lock import SLACKS
+from harness.stacks.uv import NoSolution
+
+# Always today's: a newer cuDNN needs them newer, and stacks that differ in cuDNN should share them.
+_SYSTEM_LIBRARY = re.compile(r"_?(libgcc|libstdcxx|libgomp|libzlib|zlib)")
+
+
+def _files(context: Context, package: str) -> dict[tuple[str, str], list[conda.Listed]]:
+    """The CUDA builds, by release and CUDA version."""
+    found: dict[tuple[str, str], list[conda.Listed]] = {}
+    for file in conda.listing(context, package):
+        variant = re.match(r"cuda(\d+)", file.build)
+        if variant and (cuda := versions.cuda_of_variant(f"cu{variant[1]}")):
+            found.setdefault((file.version, cuda), []).append(file)
+    return found
+
+
+def _python(file: conda.Listed) -> str | None:
+    match = re.search(r"py3(\d+)", file.build)
+    return match and f"3.{match[1]}"
+
+
+def releases(context: Context, framework: Framework) -> set[str]:
+    package = framework.conda_package
+    return {release for release, _ in _files(context, package)} if package else set()
+
+
+def builds(context: Context, framework: Framework, request: StackRequest) -> list[Build]:
+    """Those for the CUDA asked for, the newest first. Raises `NoSolution` where there are none."""
+    name, package, release = framework.name, framework.conda_package, request.release or ""
+    offered = _files(context, package) if package else {}
+    found = [
+        Build(
+            name,
+            release,
+            CONDA_FORGE,
+            cuda,
+            package or "",
+            version,
+            pythons=tuple(
+                versions.in_range(f">={OLDEST_PYTHON}", filter(None, map(_python, files)))
+            ),
+            cudnn=_oldest_cudnn(files),
+            cudnn_link="conda",
+        )
+        for (version, cuda), files in offered.items()
+        if versions.parse(version) == versions.parse(release)
+    ]
+    found.sort(key=lambda build: versions.parse(build.cuda or "0"), reverse=True)
+    if fitting := [
+        b for b in found if not request.cuda or versions.fits(request.cuda, b.cuda or "")
+    ]:
+        return fitting
+    if found:
+        cudas = [build.cuda or "" for build in reversed(found)]
+        raise NoSolution(
+            f"conda-forge has {name} {release} only for CUDA {', '.join(cudas)}. Nearest: {name} "
+            f"{release}, CUDA {versions.nearest(request.cuda or '', cudas)} (conda-forge)"
+        )
+    why = f"conda-forge has no CUDA build of {name} {release}"
+    nearest = versions.nearest(release, {version for version, _ in offered})
+    if request.channel != CONDA_FORGE:
+        raise NoSolution(why)
+    instead = f"{nearest} (conda-forge)" if nearest else f"{release} (pypi)"
+    raise NoSolution(f"{why}. Nearest: {name} {instead}")
+
+
+def _oldest_cudnn(files: Iterable[conda.Listed]) -> str | None:
+    bounds = (re.match(r"(?:lib)?cudnn >=([\d.]*\d)", d) for file in files for d in file.depends)
+    return min((bound[1] for bound in bounds if bound), key=versions.parse, default=None)
+
+
+def date(context: Context, build: Build, python: str) -> datetime | None:
+    files = _files(context, build.package)[build.version, build.cuda or ""]
+    return max((f.built for f in files if f.built and _python(f) == python), default=None)
+
+
+def solve(
+    context: Context, build: Build, python: str, wanted_cudnn: str | None, extra: Iterable[str]
+) -> conda.Packages:
+    """As of the build's time, where the channel still allows that. Raises `NoSolution`."""
+    assert build.cuda
+    variant = versions.variant_of_cuda(build.cuda).removeprefix("cu")
+    specs = [
+        f"{build.package} =={build.version} cuda{variant}*",
+        conda.python_spec(python),
+        toolkit.pin(build.cuda),
+        *extra,
+    ]
+    built = date(context, build, versions.leading(python, 2))
+    dated = [conda.Variant(before=built + slack) for slack in SLACKS] if built else []
+    found = conda.solve(context, specs, variants=[*dated, conda.Variant()])
+    if not found:
+        others = ", ".join(specs[3:])
+        raise NoSolution(
+            f"conda-forge can't install {build} for CUDA {build.cuda} and Python {python}"
+            + (f" with {others}" if others else "")
+        )
+    prefer = tuple(package for package in found if not _SYSTEM_LIBRARY.match(package.name))
+    return toolkit.with_cudnn(context, specs, prefer, build, wanted_cudnn)

@@ -1,0 +1,76 @@
+"""A build of the user's own: a wheel's path or address."""
+
+import re
+import zipfile
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from packaging.utils import parse_wheel_filename
+
+from harness.catalog.builds import Build
+from harness.context import Context
+from harness.errors import HarnessError, Impossible
+from harness.files import digest
+from harness.model import StackRequest
+from harness.scenario.axes import is_address, wheel_name
+from harness.stacks.index import Index, wheel_fits
+
+CHANNEL = "wheel"
+
+
+def file_of(context: Context, index: Index, wheel: str) -> Path:
+    """An address is downloaded once, and from then on treated as any other file."""
+    if not is_address(wheel):
+        return Path(wheel)
+    path = context.settings.home / "wheels" / digest(wheel) / wheel_name(wheel)
+    with context.processes.holding(path.parent.with_suffix(".lock")):
+        if not path.is_file():
+            expected = urlsplit(wheel).fragment.partition("sha256=")[2]
+            with context.progress.doing(f"Downloading {path.name}"):
+                index.download(wheel, path, expected or None)
+    return path
+
+
+def build_of(request: StackRequest, file: Path, pythons: tuple[str, ...]) -> Build:
+    """It takes CUDA from conda-forge only where the cell names one, and it brings none."""
+    assert request.framework
+    if request.channel:
+        raise Impossible(
+            f"{file.name} is on no channel. Nearest: the same cell with `channel` left out"
+        )
+    name, version, _, _ = parse_wheel_filename(file.name)
+    fitting = tuple(p for p in pythons if wheel_fits(file.name, request.platform, p))
+    if not fitting:
+        raise Impossible(
+            f"{file.name} is not for Python 3.6 or later on Linux {request.platform}. "
+            f"Nearest: {request.framework} {version.base_version}"
+        )
+    outside = bool(request.cuda) and not _brings_cuda(file)
+    if outside and "." not in (request.cuda or ""):
+        raise Impossible(
+            f"{file.name} takes CUDA from conda-forge, so it needs a full `cuda` version. "
+            f"Nearest: CUDA {request.cuda}.0"
+        )
+    return Build(
+        request.framework,
+        version.public,
+        CHANNEL,
+        request.cuda if outside else None,
+        name,
+        str(version),
+        pythons=fitting,
+        cudnn_link="conda" if outside else None,
+    )
+
+
+def _brings_cuda(file: Path) -> bool:
+    try:
+        with zipfile.ZipFile(file) as wheel:
+            names = wheel.namelist()
+            metadata = [wheel.read(name) for name in names if name.endswith(".dist-info/METADATA")]
+    except (OSError, zipfile.BadZipFile) as error:
+        raise HarnessError(f"{file.name} can't be read as a wheel: {error}") from error
+    declared = re.compile(
+        rb"^Requires-Dist: (nvidia-cuda-runtime|cuda-toolkit)(?!.*extra ==)", re.M
+    )
+    return any("/libcudart" in name for name in names) or any(map(declared.search, metadata))

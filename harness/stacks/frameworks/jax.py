@@ -1,0 +1,74 @@
+"""JAX. Its CUDA support is a plugin, with NVIDIA's wheels or with conda-forge's libraries."""
+
+from dataclasses import replace
+from functools import cache
+
+from harness import versions
+from harness.catalog import tables
+from harness.catalog.builds import PYTHONS, Build
+from harness.errors import Impossible
+from harness.model import StackRequest
+from harness.stacks.frameworks.base import Framework
+from harness.stacks.index import Index
+
+
+@cache
+def _plugins() -> list[dict[str, str]]:
+    """The oldest first. A row holds from its release until the next row for that CUDA."""
+    return tables.rows("jax_builds")
+
+
+class Jax(Framework):
+    name = "jax"
+    conda_package = "jaxlib"
+
+    def wheels(self, index: Index, request: StackRequest) -> list[Build]:
+        plain = self._plain(index, request)
+        release = versions.parse(plain.release)
+        rows = {r["cuda"]: r for r in _plugins() if versions.parse(r["first"]) <= release}
+        if not rows:
+            raise Impossible(
+                f"{plain} has no wheels for CUDA on the package index. "
+                f"Nearest: jax {_plugins()[0]['first']} (pypi)"
+            )
+        major = versions.leading(request.cuda or min(rows), 1)
+        row = rows.get(major)
+        if row is None and int(major) < int(min(rows)):
+            raise Impossible(
+                f"{plain} has no wheels for CUDA {request.cuda}. "
+                f"Nearest: {plain}, CUDA {min(rows)} (pypi)"
+            )
+        plugin = f"jax-cuda{major}-plugin"
+        extra = f"jax[cuda{major}]=={plain.version}"
+        builds = [replace(plain, oldest_cudnn=row["cudnn"] if row else None, needs=(extra, plugin))]
+        if (
+            row
+            and request.cuda
+            and versions.parse(request.cuda) >= versions.parse(row["oldest_cuda"])
+        ):
+            cuda = request.cuda if "." in request.cuda else row["oldest_cuda"]
+            # The plugin must be of jaxlib's release, which is not always jax's.
+            earlier = versions.in_range(f"<={release}", index.project(plugin).releases())
+            lib = earlier[-1] if earlier else plain.version
+            needs = (f"jaxlib=={lib}", f"{plugin}=={lib}")
+            builds.append(
+                replace(plain, cuda=cuda, cudnn=row["cudnn"], cudnn_link="conda", needs=needs)
+            )
+        return builds
+
+    def cpu_wheels(self, index: Index, request: StackRequest) -> list[Build]:
+        plain = self._plain(index, request)
+        has_plugin = versions.parse(plain.release) >= versions.parse(_plugins()[0]["first"])
+        return [] if has_plugin else [replace(plain, needs=(f"jax[cpu]=={plain.version}",))]
+
+    def conda_needs(self, release: str) -> list[str]:
+        return [f"jax =={release}"]
+
+    def _plain(self, index: Index, request: StackRequest) -> Build:
+        version = self.version_on_index(index, request, self.name)
+        lib = index.project("jaxlib")
+        newest = versions.in_range(f"<={version}", lib.releases(yanked=True))[-1:]
+        pythons = tuple(p for p in PYTHONS if any(lib.files_for(v, p) for v in newest))
+        return Build(
+            self.name, request.release or "", "pypi", None, self.name, version, pythons or None
+        )

@@ -1,0 +1,46 @@
+"""nnabla. It has an extension for each CUDA version, and takes the libraries from conda-forge."""
+
+from dataclasses import replace
+
+from harness import versions
+from harness.catalog import tables
+from harness.catalog.builds import Build
+from harness.errors import Impossible
+from harness.model import StackRequest
+from harness.stacks.frameworks.base import Framework
+from harness.stacks.index import Index
+
+
+class Nnabla(Framework):
+    name = "nnabla"
+
+    def wheels(self, index: Index, request: StackRequest) -> list[Build]:
+        version = self.version_on_index(index, request, self.name)
+        plain = Build(self.name, request.release or "", "pypi", None, self.name, version)
+        builds = [
+            replace(
+                plain,
+                cuda=row["cuda"],
+                cudnn=row["cudnn"],
+                cudnn_link="conda",
+                needs=(f"{row['package']}=={version}",),
+            )
+            for row in reversed(tables.rows("nnabla_builds"))
+            if version in index.project(row["package"]).releases(yanked=True)
+        ]
+        fitting = [
+            b for b in builds if not request.cuda or versions.fits(request.cuda, b.cuda or "")
+        ]
+        if fitting:
+            return fitting
+        cudas = [build.cuda or "" for build in reversed(builds)]
+        if not cudas:
+            raise Impossible(f"{plain} has no CUDA extension. Nearest: {plain}, with no `cuda`")
+        raise Impossible(
+            f"{plain} has no extension for CUDA {request.cuda}, only for {', '.join(cudas)}. "
+            f"Nearest: {plain}, CUDA {versions.nearest(request.cuda or '', cudas)} (pypi)"
+        )
+
+    def cpu_wheels(self, index: Index, request: StackRequest) -> list[Build]:
+        version = self.version_on_index(index, request, self.name)
+        return [Build(self.name, request.release or "", "pypi", None, self.name, version)]

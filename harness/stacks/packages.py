@@ -1,0 +1,49 @@
+"""The scenario's own packages on the index: their releases, dates and Pythons."""
+
+from packaging.requirements import Requirement
+
+from harness import versions
+from harness.errors import Impossible
+from harness.stacks.index import Index, Project
+from harness.stacks.lock import Need
+
+
+def _project(index: Index, name: str) -> Project:
+    project = index.project(name)
+    if not project.files:
+        raise Impossible(
+            f"the package index has no `{name}` for Linux; check its name. "
+            "Nearest: the same stack without it"
+        )
+    return project
+
+
+def release_of(index: Index, name: str, wanted: str) -> str:
+    project = _project(index, name)
+    found = project.select(wanted)
+    if found is None:
+        nearest = versions.nearest(wanted, project.releases(yanked=True))
+        raise Impossible(f"{name} has no release {wanted}. Nearest: {name} {nearest}")
+    return found
+
+
+def has_build(index: Index, requirement: Requirement, python: str) -> bool:
+    project = _project(index, requirement.name)
+    fitting = requirement.specifier.filter(project.releases(yanked=True))
+    return any(project.files_for(version, python) for version in fitting)
+
+
+def need_for(index: Index, requirement: Requirement, python: str) -> Need:
+    project = _project(index, requirement.name)
+    fitting = list(requirement.specifier.filter(project.releases(yanked=True)))
+    if not fitting:
+        bound = next(iter(requirement.specifier)).version.removesuffix(".*")
+        raise Impossible(
+            f"no release meets `{requirement}`. Nearest: {project.name} "
+            f"{versions.nearest(bound, project.releases(yanked=True))}"
+        )
+    # A pin has a time of its own. Anything else only has to exist by then.
+    pinned = any(each.operator in ("==", "~=") for each in requirement.specifier)
+    order = reversed(fitting) if pinned else iter(fitting)
+    date = next(filter(None, (project.date(version, python) for version in order)), None)
+    return Need(str(requirement), date, pinned)

@@ -23,7 +23,7 @@ def _outcome(run: Run, start: Run) -> str:
 
 def _redirected(run: Run) -> Iterator[str]:
     if run.adjusted:
-        yield f"The code hard-codes the GPU, so {', '.join(run.adjusted)} was redirected to the CPU."
+        yield f"The code hard-codes the GPU; redirected to the CPU: {', '.join(run.adjusted)}"
 
 
 def _start(findings: Findings) -> Iterator[str]:

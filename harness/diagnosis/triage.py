@@ -61,7 +61,7 @@ class _Experiments:
         self.findings = Findings(self._first)
 
     def again(self) -> None:
-        watch = {"experiment": "memory"} if self._first.on_gpu else {}
+        watch: dict[str, Any] = {"experiment": "memory"} if self._first.on_gpu else {}
         for name, repeat in _AGAIN.items():
             self.findings.again.append(self._run(name, repeat=repeat, **watch))
             if self.findings.came_again or not self.findings.again[-1].passed:

@@ -115,7 +115,7 @@ class Resolver:
         reasons: list[str] = []
         for number, build in enumerate(self._builds(request, wheel, reasons.append)):
             if number == 0:
-                reasons.clear()  # That earlier channels have no such build is then beside the point.
+                reasons.clear()  # That earlier channels lack it is then beside the point.
             try:
                 pythons = self._pythons(request, build, pins)[:_PYTHONS_TRIED]
             except NoSolution as error:

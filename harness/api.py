@@ -2,6 +2,7 @@
 
 import os
 import re
+import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -14,9 +15,10 @@ from harness.diagnosis import triage as diagnosis
 from harness.errors import BadInput, HarnessError
 from harness.files import bundled, write_atomically
 from harness.hosts.selection import GpuRequest
-from harness.model import Cell, Device, Results, Scenario, Stack, Triage
+from harness.model import Bundle, Cell, Device, Results, Scenario, Stack, Triage
 from harness.progress import Progress
 from harness.running import planning
+from harness.running import shell as shells
 from harness.running.cell import Options
 from harness.running.scheduler import Scheduler
 from harness.runtimes import standalone
@@ -87,8 +89,29 @@ def triage(
         saved = scheduler.folder.path / format.TRIAGE_FILE_NAME
         saved.unlink(missing_ok=True)  # An earlier one is not of the results that replace its own.
         found = diagnosis.triage(scheduler, cells, everything, max_stacks)
-        write_atomically(saved, format.triage_to_json(found, scheduler.results()))
+        write_atomically(saved, format.outcome_to_json(found, scheduler.results()))
         return found, scheduler.results(), scheduler.folder.path
+
+
+def export(
+    context: Context, selection: Selection, how: Execution, out: Path
+) -> tuple[Bundle | None, Results, Path]:
+    """The bundle, if any cell could be run; every cell that it ran, and their folder."""
+    from harness.export import bundle  # brings Jinja2
+
+    bundle.check_free(out)
+    with _running(context, selection, how, "-export") as (scheduler, cells):
+        return bundle.export(scheduler, cells, out), scheduler.results(), scheduler.folder.path
+
+
+def shell(context: Context, selection: Selection, how: Execution, command: Sequence[str]) -> int:
+    """The exit code of the command, or with none of the shell."""
+    cell = shells.the_one(_cells(_load(selection), selection, Resolver(context)))
+    with (
+        tempfile.TemporaryDirectory(prefix="harness-") as no_results,
+        _running(context, selection, replace(how, out=Path(no_results))) as (scheduler, _),
+    ):
+        return shells.open_in(scheduler, cell, command)
 
 
 @contextmanager

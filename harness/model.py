@@ -478,3 +478,25 @@ class Triage:
     fix: Fix | None = None
     next_steps: tuple[str, ...] = ()
     experiments: tuple[Step, ...] = ()
+
+
+# Export
+
+
+@dataclass(frozen=True)
+class Removal:
+    """Something private that was taken out of a bundle."""
+
+    place: str  # a file, a variable, `command` or `setup`
+    how: Literal["edited", "left out"]
+
+
+@dataclass(frozen=True)
+class Bundle:
+    folder: str
+    cell: str
+    files: tuple[str, ...]
+    commands: tuple[str, ...]
+    removals: tuple[Removal, ...] = ()
+    same_after_removals: bool | None = None  # None where they did not touch the cell
+    warnings: tuple[str, ...] = ()

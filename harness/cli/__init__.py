@@ -8,11 +8,13 @@ from typing import Any
 import click
 
 from harness import __version__
+from harness.cli.export import export
 from harness.cli.init import init
 from harness.cli.plan import plan
 from harness.cli.render import render
 from harness.cli.report import report
 from harness.cli.run import run
+from harness.cli.shell import shell
 from harness.cli.triage import triage
 from harness.errors import BadInput, ExitCode, HarnessError
 from harness.text import printable, without_credentials
@@ -56,7 +58,7 @@ class _Harness(click.Group):
 
 @click.group(
     cls=_Harness,
-    commands=[init, plan, render, report, run, triage],
+    commands=[export, init, plan, render, report, run, shell, triage],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="harness")

@@ -9,7 +9,18 @@ from harness.context import Context, Once
 from harness.errors import HarnessError, Impossible, Unavailable
 from harness.files import digest
 from harness.hosts import locks, placement
-from harness.model import Attempt, Description, Device, Gpu, Host, Job, Judgement, Stack, Verdict
+from harness.model import (
+    Attempt,
+    Cell,
+    Description,
+    Device,
+    Gpu,
+    Host,
+    Job,
+    Judgement,
+    Stack,
+    Verdict,
+)
 from harness.running.planning import Planned
 from harness.runtimes.base import Built, Runtime
 from harness.runtimes.found import as_found, shortfalls
@@ -85,7 +96,7 @@ class Attempts:
         for _ in range(count):
             try:
                 with self._placed(trial) as place:
-                    job = place(job_of(trial))
+                    job = place(_probed_job(trial))
                     self._warm_up(trial, place)
                     attempt = self._runtime.run(trial.built.installed, job)
                 if trial.is_control and _may_have_named_a_gpu(attempt):
@@ -113,7 +124,7 @@ class Attempts:
 
     def attach(self, trial: Trial, command: tuple[str, ...]) -> int:
         with self._placed(trial) as place:
-            job = place(replace(job_of(trial), command=command))
+            job = place(replace(code_job(trial.plan.cell, trial.device), command=command))
             return self._runtime.attach(trial.built.installed, job)
 
     @contextlib.contextmanager
@@ -169,22 +180,29 @@ def _may_have_named_a_gpu(attempt: Attempt) -> bool:
     return failure.failed(attempt) and any(map(_NAMES_A_GPU.search, errors))
 
 
-def job_of(trial: Trial) -> Job:
-    cell = trial.plan.cell
+def code_job(cell: Cell, device: Device) -> Job:
+    """What the code itself gets, with or without the probe."""
     scenario = cell.scenario
     parameters = {f"HARNESS_PARAM_{name.upper()}": v for name, v in cell.group("params").items()}
-    device = {"HARNESS_DEVICE": "cuda" if trial.device == "gpu" else "cpu"}
+    where = {"HARNESS_DEVICE": "cuda" if device == "gpu" else "cpu"}
     return Job(
         command=scenario.command,
         timeout=scenario.timeout,
         files=scenario.files,
-        env={**scenario.env, **cell.group("env"), **parameters, **device},
+        env={**scenario.env, **cell.group("env"), **parameters, **where},
+        network=scenario.network,
+        memory=scenario.memory,
+        shm_size=scenario.shm_size,
+    )
+
+
+def _probed_job(trial: Trial) -> Job:
+    scenario = trial.plan.cell.scenario
+    return replace(
+        code_job(trial.plan.cell, trial.device),
         watch_modules=tuple(identity.watched_modules(trial.plan.request, trial.built.description)),
         framework=trial.built.description.framework,
         adjustment="without_cudnn" if scenario.experiment == "without_cudnn" else None,
         watch_memory=scenario.experiment == "memory",
         prefix=trial.built.description.prefix,
-        network=scenario.network,
-        memory=scenario.memory,
-        shm_size=scenario.shm_size,
     )

@@ -1,10 +1,11 @@
 """What a result keeps of its attempts: `observed`, and the log."""
 
+import re
 import shlex
 from typing import Any
 
 from harness.files import to_plain
-from harness.model import Attempt, Judgement
+from harness.model import Attempt, Judgement, Verdict
 from harness.probe.loaded import drivers
 from harness.running.attempts import Trial
 from harness.text import axes_text
@@ -58,3 +59,11 @@ def log_entry(number: int, attempt: Attempt, judgement: Judgement) -> str:
     if attempt.libraries:
         parts.append("\n".join(["--- NVIDIA libraries mapped", *attempt.libraries]))
     return "\n".join(filter(None, parts)) + "\n"
+
+
+def output_in(log: str, verdict: Verdict | None) -> str:
+    """What the first attempt with that verdict printed, and its stacks."""
+    for entry in log.split("\n=== attempt ")[1:]:
+        if re.match(rf"\d+: {verdict} ", entry):
+            return entry.partition("--- output")[2].partition("\n--- NVIDIA libraries mapped")[0]
+    return ""

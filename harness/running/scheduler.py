@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from harness.context import Context, Once
 from harness.errors import HarnessError
-from harness.model import Cell, CellResult, Host, Results
+from harness.model import Cell, CellResult, Host, Results, Scenario
 from harness.running import planning
 from harness.running.cell import CellRunner, Options, needs_host, write_error_log
 from harness.running.planning import Planned, Refused
@@ -110,8 +110,11 @@ class Scheduler:
                 self._ended[plan.cell.id] = plan.result(log=log)
         self._planned = self._as_run()
         self._save()
+        self.say_what_is_not_enforced([plan.cell.scenario for plan in plans])
+
+    def say_what_is_not_enforced(self, scenarios: Sequence[Scenario]) -> None:
         if isinstance(self._runtime, Runtime):
-            for scenario in dict.fromkeys(plan.cell.scenario for plan in plans):
+            for scenario in dict.fromkeys(scenarios):
                 if loose := self._runtime.cannot_enforce(scenario):
                     self.context.progress.say_once(
                         f"The {self._runtime.name} runtime can't enforce {', '.join(loose)}."

@@ -27,7 +27,7 @@ from harness.settings import machine_of
 from harness.stacks.resolve import Resolver
 
 LABEL = "cuda-harness"
-_DEFAULT_SHM_BYTES = 2 << 30  # The engines' 64 MiB is too little for data loaders.
+DEFAULT_SHM_BYTES = 2 << 30  # The engines' 64 MiB is too little for data loaders.
 _START_SECONDS = 120
 _SHELL_FOLDER = "harness-shell"
 _FIND_PYTHON = """
@@ -151,7 +151,7 @@ class ContainerRuntime(Runtime):
         # In a rootless engine, root is the calling user.
         user = "0:0" if self._engine.rootless else f"{os.getuid()}:{os.getgid()}"
         flags = ["--interactive", "--init", f"--user={user}", "--security-opt=no-new-privileges"]
-        flags.append(f"--shm-size={job.shm_size or _DEFAULT_SHM_BYTES}")
+        flags.append(f"--shm-size={job.shm_size or DEFAULT_SHM_BYTES}")
         if not job.network:
             flags.append("--network=none")
         else:

@@ -26,6 +26,7 @@ DEFAULT_BASE_IMAGE = "debian:12-slim"
 _VENV = "/opt/venv"
 PYTHON = f"{_VENV}/bin/python"
 SETUP_FAILED = "setup entry"
+CA_BUNDLE = "ca-bundle.crt"
 PTX_CACHE = "/var/cache/ptx"
 DOCKER_PLATFORMS = {"x86_64": "amd64", "aarch64": "arm64"}
 
@@ -123,7 +124,7 @@ def _setup(context: Context, stack: Stack) -> Layer:
     )
     files = {"setup.sh": script.encode(errors="replace")}
     if network.ca_bundle:
-        files["ca-bundle.crt"] = _certificates(network.ca_bundle)
+        files[CA_BUNDLE] = _certificates(network.ca_bundle)
     instructions = _render(
         "setup.Dockerfile", files=list(files), index_arguments=sorted(network.index_variables)
     )
@@ -137,7 +138,7 @@ def _tools(context: Context) -> Layer:
     files = {"uv.lock": _explicit(installer)}
     ca_bundle = context.settings.network.ca_bundle
     if ca_bundle:
-        files["ca-bundle.crt"] = _certificates(ca_bundle)
+        files[CA_BUNDLE] = _certificates(ca_bundle)
     instructions = _render(
         "tools.Dockerfile", micromamba=micromamba, own_ca=bool(ca_bundle), ptx_cache=PTX_CACHE
     )
@@ -186,10 +187,14 @@ def whole(
     )
     return {
         name: without_credentials(source.decode()).encode()
-        if isinstance(source, bytes) and (name == "Dockerfile" or name.endswith((".lock", ".txt")))
+        if isinstance(source, bytes) and holds_addresses(name)
         else source
         for name, source in _context(dockerfile, parts).items()
     }
+
+
+def holds_addresses(name: str) -> bool:
+    return name == "Dockerfile" or name.endswith((".lock", ".txt"))
 
 
 def code_layer(has_files: bool) -> Layer:

@@ -5,7 +5,7 @@
 
 import shlex
 import shutil
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from harness.model import Job
@@ -27,16 +27,19 @@ export HOME="$root/home" USER LOGNAME="$USER" PYTHONUNBUFFERED=1
 """
 
 
-def files_of(job: Job) -> dict[str, Path | bytes]:
+def files_of(job: Job, settable: Collection[str] = ()) -> dict[str, Path | bytes]:
+    """Whoever runs it can give other values to the variables in `settable`."""
     files = {f"{CODE}/{name}": source for name, source in job.files.items()}
-    return {SCRIPT: _script(job).encode(errors="replace"), **files}
+    return {SCRIPT: _script(job, settable).encode(errors="replace"), **files}
 
 
-def _script(job: Job) -> str:
+def _script(job: Job, settable: Collection[str]) -> str:
     lines = []
     for name, value in job.env.items():
         if value is None:
             lines.append(f"unset {name}")
+        elif name in settable:
+            lines.append(f'export {name}="${{{name}:-{shlex.quote(value)}}}"')
         elif name == "PATH":
             lines.append(f'export PATH="$(dirname "$python")":{shlex.quote(value)}')
         else:
@@ -61,6 +64,8 @@ def write(folder: Path, files: Mapping[str, Path | bytes]) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         if isinstance(source, bytes):
             path.write_bytes(source)
+            if source.startswith(b"#!"):
+                path.chmod(0o755)
         elif source.is_dir():
             path.mkdir(exist_ok=True)
         else:

@@ -10,12 +10,13 @@ from pydantic import ValidationError
 
 from harness.errors import BadInput
 from harness.files import from_plain, to_plain
-from harness.model import CellResult, Results, Triage, Verdict
+from harness.model import Bundle, CellResult, Results, Triage, Verdict
 from harness.verdicts.summary import summarise_all
 
 SCHEMA = 1
 FILE_NAME = "results.json"
 TRIAGE_FILE_NAME = "triage.json"
+_KINDS = {Triage: "triage", Bundle: "export"}
 
 
 def to_json(results: Results, earlier: Sequence[CellResult] = (), indent: int | None = 2) -> str:
@@ -31,9 +32,9 @@ def to_json(results: Results, earlier: Sequence[CellResult] = (), indent: int | 
     return json.dumps(document, indent=indent) + "\n"
 
 
-def triage_to_json(triage: Triage, results: Results) -> str:
-    """Its conclusion, then all that a run of its cells holds."""
-    document = {"schema": SCHEMA, "kind": "triage"} | to_plain(triage)
+def outcome_to_json(outcome: Triage | Bundle, results: Results) -> str:
+    """A command's own outcome, then all that a run of its cells holds."""
+    document = {"schema": SCHEMA, "kind": _KINDS[type(outcome)]} | to_plain(outcome)
     document |= {key: value for key, value in to_plain(results).items() if key != "kind"}
     return json.dumps(document, indent=2) + "\n"
 
@@ -55,7 +56,7 @@ def read(path: Path) -> tuple[Results, tuple[CellResult, ...]]:
         )
     try:
         cells = [_tolerated(cell) for cell in document["cells"]]
-        kind = {"kind": "run"} if document.get("kind") == "triage" else {}
+        kind = {"kind": "run"} if document.get("kind") in _KINDS.values() else {}
         results = from_plain(Results, document | {"cells": cells} | kind)
         return results, from_plain(tuple[CellResult, ...], document.get("earlier", ()))
     except ValidationError as error:

@@ -1,0 +1,50 @@
+import sys
+from pathlib import Path
+from typing import Literal
+
+import click
+
+from harness.cli import options
+from harness.errors import ExitCode
+
+
+@click.command()
+@options.one_scenario
+@options.machine
+@options.repeat
+@click.option(
+    "--out",
+    metavar="DIR",
+    type=click.Path(path_type=Path),
+    help="A new or empty folder.  [default: NAME-bundle]",
+)
+@options.output_format
+@options.settings
+def export(
+    scenario: Path,
+    only: tuple[str, ...],
+    device: Literal["gpu", "cpu"] | None,
+    runtime: str,
+    gpus: str,
+    repeat: int | None,
+    out: Path | None,
+    output_format: str,
+    **settings: str | None,
+) -> None:
+    """Write a folder for a bug report, which runs with Docker alone.
+
+    It holds the first cell that reproduces, or the one that --only names.
+    """
+    from harness import api
+    from harness.cli.output import show
+
+    context = options.context_of(settings)
+    bundle, results, folder = api.export(
+        context,
+        api.Selection([scenario], only, device, repeat),
+        api.Execution(runtime, gpus),
+        out or Path(f"{scenario.stem}-bundle"),
+    )
+    context.progress.say("" if bundle else "\nNo cell could be run, so nothing was written.\n")
+    show(results, output_format, None if bundle else folder, bundle)
+    sys.exit(ExitCode.DONE if bundle else ExitCode.INCOMPLETE)

@@ -1,0 +1,32 @@
+import sys
+from pathlib import Path
+from typing import Literal
+
+import click
+
+from harness.cli import options
+
+
+@click.command()
+@options.one_scenario
+@click.argument("command", nargs=-1, metavar="[-- COMMAND...]")
+@options.machine
+@options.settings
+def shell(
+    scenario: Path,
+    only: tuple[str, ...],
+    device: Literal["gpu", "cpu"] | None,
+    command: tuple[str, ...],
+    runtime: str,
+    gpus: str,
+    **settings: str | None,
+) -> None:
+    """Open a shell in one cell, or run a command there.
+
+    It has the cell's stack, files, variables and GPU. Choose the cell with --only.
+    """
+    from harness import api
+
+    context = options.context_of(settings)
+    selection = api.Selection([scenario], only, device)
+    sys.exit(api.shell(context, selection, api.Execution(runtime, gpus), command))

@@ -1,0 +1,109 @@
+"""A folder that runs one cell without the harness."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from harness import versions
+from harness.diagnosis import start
+from harness.diagnosis.findings import Run
+from harness.errors import BadInput, HarnessError, Impossible
+from harness.export import public, report
+from harness.export.public import Public
+from harness.export.scrub import Scrubber
+from harness.model import Bundle, Cell, Device, Removal, Stack
+from harness.running.attempts import code_job
+from harness.running.scheduler import Scheduler
+from harness.runtimes import recipe, standalone
+from harness.text import printable
+
+LOG = "output.log"
+REPORT = "README.md"
+
+
+def check_free(out: Path) -> None:
+    try:
+        if out.exists() and (not out.is_dir() or any(out.iterdir())):
+            raise BadInput(f"{out} is there already, and was left as it is; choose another --out")
+    except OSError as error:
+        raise BadInput(f"can't write to {out}: {error.strerror}") from error
+
+
+def export(scheduler: Scheduler, cells: Sequence[Cell], out: Path) -> Bundle | None:
+    """Of the first cell that fails, or else the first that runs. None where none does."""
+    runs = start.until_one_reproduces(scheduler, cells)
+    run = start.failing(runs) or next((each for each in runs if each.passed or each.failed), None)
+    if run is None:
+        return None
+    context = scheduler.context
+    shown = public.version_of(run.plan, run.log, context.settings.network)
+    again = _run_as_exported(scheduler, shown) if shown.removals else None
+
+    stack = _stack_to_build(scheduler, run)
+    stack = replace(stack, custom=shown.plan.stack.custom)
+    job = code_job(shown.plan.cell, _device(run))
+    last = [recipe.code_layer(bool(job.files))]
+    recipes = recipe.whole(context, stack, scheduler.runtime.base_image(run.plan.stack), last)
+    files = {name: _scrubbed(name, source, shown.scrub) for name, source in recipes.items()}
+    removals = [*shown.removals, *(Removal(n, "edited") for n in files if files[n] != recipes[n])]
+    files |= standalone.files_of(job, settable=("HARNESS_DEVICE", *shown.variables))
+    files[LOG] = shown.scrub(printable(run.log.replace("\r", "\n"))).encode()
+
+    same = again and (again.verdict, _said(again, shown)) == (run.verdict, _said(run, shown))
+    bundle = Bundle(
+        folder=str(out),
+        cell=run.result.id,
+        files=tuple(sorted([*files, REPORT])),
+        commands=report.commands(shown.plan.cell.scenario, _device(run)),
+        removals=tuple(removals),
+        same_after_removals=same,
+        warnings=tuple(report.warnings(run, again, same, files, scheduler.runtime.name)),
+    )
+    bundle = replace(bundle, warnings=tuple(map(shown.scrub, bundle.warnings)))
+    files[REPORT] = report.render(bundle, run, runs, shown, stack).encode()
+    try:
+        standalone.write(out, files)
+    except OSError as error:
+        raise HarnessError(f"can't write to {out}: {error.strerror}") from error
+    return bundle
+
+
+def _run_as_exported(scheduler: Scheduler, shown: Public) -> Run:
+    cell = shown.plan.cell
+    scenario = replace(cell.scenario, name=f"{cell.scenario.name}: as exported")
+    return start.run_plan(
+        scheduler, replace(shown.plan, cell=Cell(scenario, cell.axes)), "as exported"
+    )
+
+
+def _said(run: Run, shown: Public) -> str:
+    """Past its first words, a reason may hold addresses and times that differ in each run."""
+    return "".join(filter(str.isalpha, shown.scrub(run.reason)[:60]))[:30]
+
+
+def _device(run: Run) -> Device:
+    """The CPU, where that is how the failure was seen."""
+    shows_on_the_cpu = start.failing([run]) and not (run.on_gpu or run.adjusted)
+    return "cpu" if shows_on_the_cpu else run.result.device
+
+
+def _stack_to_build(scheduler: Scheduler, run: Run) -> Stack:
+    """The current interpreter has no lock, so a stack of its versions takes its place."""
+    stack, request = run.plan.stack, run.plan.request
+    if stack.conda or stack.custom.image:
+        return stack
+    request = replace(request, python=request.python or versions.leading(stack.python, 2))
+    if stack.framework and stack.release and not request.wheel:
+        request = replace(request, framework=stack.framework, release=stack.release)
+    try:
+        return scheduler.runtime.resolver.resolve(request)
+    except Impossible as error:
+        raise HarnessError(f"no Dockerfile can build this interpreter's stack: {error}") from error
+
+
+def _scrubbed(name: str, source: Path | bytes, scrub: Scrubber) -> Path | bytes:
+    if isinstance(source, bytes) and name == recipe.CA_BUNDLE:
+        return scrub.certificates(source.decode(errors="replace")).encode()
+    if isinstance(source, bytes) and recipe.holds_addresses(name):
+        return scrub.addresses(source.decode()).encode()
+    return source

@@ -1,0 +1,169 @@
+"""A bundle's README, which is also the report to paste. No I/O but reading the code."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from harness import __version__
+from harness.diagnosis.findings import Run
+from harness.export.public import Public, text_of
+from harness.export.scrub import REMOVED
+from harness.model import FRAMEWORKS, Bundle, Device, Scenario, Stack, Verdict
+from harness.reports.markdown import block, code, table
+from harness.running.evidence import output_in
+from harness.runtimes import recipe, standalone
+from harness.runtimes.container import DEFAULT_SHM_BYTES
+from harness.text import axes_text, counted, last_lines
+
+# GitHub takes 65,536 characters in one comment.
+_MOST_CODE = 20_000
+_MOST_OUTPUT = 10_000
+_OUTPUT_LINES = 50
+_MOST_ROWS = 20
+_FACTS = {
+    **{name: name for name in FRAMEWORKS},
+    "python": "Python", "cuda": "CUDA", "cudnn": "cuDNN", "gpu": "GPU", "driver": "driver",
+}
+
+
+def commands(scenario: Scenario, device: Device) -> tuple[str, ...]:
+    flags = ["--rm", "--init", f"--shm-size {_bytes(scenario.shm_size or DEFAULT_SHM_BYTES)}"]
+    flags += ["--gpus all"] if device == "gpu" else []
+    flags += [] if scenario.network else ["--network none"]
+    if scenario.memory:
+        flags += [f"--{name} {_bytes(scenario.memory)}" for name in ("memory", "memory-swap")]
+    return ("docker build --tag repro .", f"docker run {' '.join(flags)} repro")
+
+
+def _bytes(count: int) -> str:
+    units = ((30, "g"), (20, "m"), (0, ""))
+    return next(f"{count >> bits}{unit}" for bits, unit in units if count % (1 << bits) == 0)
+
+
+def warnings(
+    run: Run, again: Run | None, same: bool | None, files: Mapping[str, Path | bytes], runtime: str
+) -> Iterator[str]:
+    """The ways in which the bundle may not show what the cell did."""
+    if run.result.control:
+        yield "There was no GPU, so the code has run on the CPU alone."
+    if run.result.control and run.adjusted:
+        yield f"For that run, {', '.join(run.adjusted)} was redirected to the CPU. Here it is not."
+    if run.passed:
+        yield "No failure was seen."
+    if again and not same:
+        outcome = "it passes" if again.passed else f"it gives {again.verdict}: {again.reason}"
+        yield f"Without what was taken out, {outcome}"
+    if runtime == "current":
+        yield (
+            "The log is from an existing environment. The Dockerfile builds a stack with its "
+            "Python and framework and the scenario's packages, and that stack was not run."
+        )
+    elif runtime == "venv":
+        yield "The log is from a virtual environment with the same lock, not from this image."
+    for name, source in files.items():
+        if isinstance(source, Path) and name.endswith(".whl"):
+            yield f"{name} was copied as it is; what it holds was not checked."
+
+
+def render(bundle: Bundle, run: Run, runs: Sequence[Run], shown: Public, stack: Stack) -> str:
+    scrub, scenario = shown.scrub, shown.plan.cell.scenario
+    parts = [
+        f"# {code(scrub(scenario.description or scenario.name))}",
+        *([f"First reported at {code(scrub(scenario.report))}."] if scenario.report else []),
+        _outcome(run),
+        *([block(scrub(run.reason))] if run.reason else []),
+        "\n".join(f"- {code(warning)}" for warning in bundle.warnings),
+        "## Stack",
+        table(["part", "version"], [[part, code(scrub(value))] for part, value in _facts(run)]),
+        *_code(scenario),
+        *_output(run, shown),
+        *_other_cells([each for each in runs if each is not run], shown),
+        "## To run it",
+        "In the folder that holds this file, with Docker alone:",
+        block("\n".join(bundle.commands), "sh"),
+        "\n".join(f"- {line}" for line in _how_to_run(run, shown, stack)),
+        *_removals(bundle),
+        f"Written by cuda-harness {__version__}.",
+    ]
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def _outcome(run: Run) -> str:
+    where = f"On the {'GPU' if run.on_gpu else 'CPU'}"
+    attempts = counted(run.attempts, "attempt")
+    if run.passed:
+        return f"{where} it passed, in {attempts}."
+    if run.verdict is Verdict.REPRODUCED:
+        return f"{where} it failed in {run.failures} of {attempts}:"
+    return f"{where} it failed, though not in the way that was sought:"
+
+
+def _facts(run: Run) -> Iterator[tuple[str, str]]:
+    observed, plan = run.result.observed or {}, run.plan
+    yield from ((title, observed[key]) for key, title in _FACTS.items() if observed.get(key))
+    for axis in ("image", "channel"):
+        if value := run.result.resolved(axis):
+            yield axis, value
+    for name in dict.fromkeys([*dict(plan.request.packages), "numpy"]):
+        if version := run.result.resolved(f"packages.{name}"):
+            yield code(name), version
+
+
+def _code(scenario: Scenario) -> Iterator[str]:
+    yield "## Code"
+    name = scenario.command[-1].removeprefix("./")
+    text = text_of(scenario.files[name]) if name in scenario.files else None
+    if text and len(text) <= _MOST_CODE:
+        yield block(text, "python" if name.endswith(".py") else "text")
+    yield (
+        f"`{standalone.SCRIPT}` sets the variables and runs {code(' '.join(scenario.command))}"
+        + (f" in a copy of `{standalone.CODE}/`." if scenario.files else ".")
+    )
+
+
+def _output(run: Run, shown: Public) -> Iterator[str]:
+    if output := shown.scrub(output_in(run.log, run.verdict)).strip():
+        yield "## Output"
+        yield block(last_lines(output, _OUTPUT_LINES)[-_MOST_OUTPUT:])
+        yield "`output.log` has all of it."
+
+
+def _other_cells(runs: Sequence[Run], shown: Public) -> Iterator[str]:
+    if runs:
+        yield "## Other cells"
+        rows = (
+            [
+                code(shown.scrub(axes_text(run.result.axes))),
+                f"{run.verdict}{', on the CPU' if run.result.control else ''}",
+            ]
+            for run in runs[-_MOST_ROWS:]
+        )
+        yield table(["cell", "verdict"], rows)
+
+
+def _how_to_run(run: Run, shown: Public, stack: Stack) -> Iterator[str]:
+    cell = shown.plan.cell
+    own = {axis: v for axis, v in cell.axes.items() if re.match(r"(env|params)\.", axis)}
+    if own:
+        yield f"This cell has {code(axes_text(own))}."
+    if run.reason.startswith("still running") or any(s.hang for s in cell.scenario.failure):
+        yield f"The harness stops it after {cell.scenario.timeout:g} s. Nothing here does."
+    if cell.scenario.device == "gpu":
+        yield "`--env HARNESS_DEVICE=cpu` or `=cuda` sets the device, where the code reads it."
+    for name in shown.variables:
+        yield f"{code(name)} is `{REMOVED}`, unless {code(f'--env {name}')} gives your own."
+    if not (stack.custom.image or stack.custom.base_image):
+        yield (
+            "Where the Dockerfile names a base image or an index that you can't reach, build with "
+            f"`--build-arg BASE_IMAGE={recipe.DEFAULT_BASE_IMAGE}` or "
+            "`--build-arg UV_DEFAULT_INDEX=` and the address of yours."
+        )
+
+
+def _removals(bundle: Bundle) -> Iterator[str]:
+    if bundle.removals:
+        yield "## Taken out"
+        yield "These held a credential, a user name or a home path:"
+        yield "\n".join(f"- {code(r.place)}: {r.how}" for r in bundle.removals[:_MOST_ROWS])
+        if bundle.same_after_removals:
+            yield "Run again without them, the cell ended in the same way."

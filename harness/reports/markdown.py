@@ -1,0 +1,34 @@
+"""Users' text as Markdown that shows it, and does nothing else. No I/O."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from harness.text import one_line, printable
+
+_LONGEST_LINE = 1000
+
+
+def code(text: str) -> str:
+    """Also for prose: outside code, GitHub turns names, numbers and addresses into links."""
+    line = one_line(text, _LONGEST_LINE) or " "
+    ticks = _ticks(line, 1)
+    padding = " " if "`" in line else ""
+    return f"{ticks}{padding}{line}{padding}{ticks}"
+
+
+def block(text: str, language: str = "text") -> str:
+    body = printable(text.replace("\r\n", "\n").replace("\r", "\n")).strip("\n")
+    fence = _ticks(body, 3)
+    return f"{fence}{language}\n{body}\n{fence}"
+
+
+def table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """Its cells are Markdown already."""
+    lines = (heading, ["---"] * len(heading), *rows)
+    escaped = ([cell.replace("|", r"\|") for cell in line] for line in lines)
+    return "\n".join(f"| {' | '.join(line)} |" for line in escaped)
+
+
+def _ticks(text: str, least: int) -> str:
+    longest = max(map(len, re.findall("`+", text)), default=0)
+    return "`" * max(least, longest + 1)

@@ -1,0 +1,49 @@
+"""A shell, or one command, in the place of a cell's code."""
+
+import shlex
+from collections.abc import Sequence
+
+from harness.errors import BadInput, HarnessError, Impossible, Unavailable
+from harness.model import Cell
+from harness.running.planning import Refused
+from harness.running.scheduler import Scheduler
+from harness.text import axes_text, last_lines, one_line
+
+_SHELL = ("sh", "-c", 'exec "$(command -v bash || echo sh)"')
+_LOG_LINES = 30
+
+
+def the_one(cells: Sequence[Cell]) -> Cell:
+    if len(cells) == 1:
+        return cells[0]
+    # The cell with most axes, since --only can't name an axis that a cell lacks.
+    example = max(cells, key=lambda cell: len(cell.axes)).axes
+    flags = [
+        f"--only {shlex.quote(axis + '=' + ('null' if value is None else value))}"
+        for axis, value in example.items()
+        if any(cell.axes.get(axis, "") != value for cell in cells)
+    ]
+    raise BadInput(
+        f"a shell opens in one cell, and there are {len(cells):,}; choose one, as with\n"
+        f"  {' '.join(flags)}"
+    )
+
+
+def open_in(scheduler: Scheduler, cell: Cell, command: Sequence[str]) -> int:
+    say = scheduler.context.progress.say
+    [plan] = scheduler.plan([cell])
+    try:
+        if isinstance(plan, Refused):
+            raise plan.error
+        trial = scheduler.runner.trial(plan)
+    except (Impossible, Unavailable, HarnessError) as error:
+        if log := getattr(error, "log", ""):
+            say(last_lines(log, _LOG_LINES))
+        raise HarnessError(f"{axes_text(cell.axes)}: {error}") from error
+    scheduler.say_what_is_not_enforced([cell.scenario])
+    device = "the CPU, for lack of a GPU" if trial.is_control else f"the {trial.device.upper()}"
+    say(f"{trial.plan.stack.label}, on {device}.")
+    if not command:
+        say(f"The cell runs: {one_line(shlex.join(cell.scenario.command), 1000)}")
+        say("This folder is a copy, and is gone after `exit`.")
+    return scheduler.runner.attach(trial, tuple(command) or _SHELL)

@@ -10,9 +10,8 @@ from hypothesis import settings
 from tests.stand_ins.driver import StandInDriver, compile_library
 from tests.support.cli import ROOT, Cli
 from tests.support.index import LocalIndex
-from tests.support.needs import missing
+from tests.support.needs import BASE, missing
 
-BASE = "harness-base:local"
 ENGINES = ("docker", "podman")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

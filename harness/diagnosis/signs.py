@@ -42,6 +42,7 @@ MISTAKE = _any_of(
     r"expected hidden(\[\d\])? size",
     r"expected all tensors to be on the same device",
     r"tensors are not at the same device",
+    r"backward can only be called in training mode",
     r"input type .* and weight type .* should be the same",
 )
 # These say that the code wants other versions, which no neighbour may happen to have.

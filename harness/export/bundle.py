@@ -1,5 +1,6 @@
 """A folder that runs one cell without the harness."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +12,7 @@ from harness.errors import BadInput, HarnessError, Impossible
 from harness.export import public, report
 from harness.export.public import Public
 from harness.export.scrub import Scrubber
-from harness.model import Bundle, Cell, Device, Removal, Stack
+from harness.model import Bundle, Cell, Device, Removal, Stack, Verdict
 from harness.running.attempts import code_job
 from harness.running.scheduler import Scheduler
 from harness.runtimes import recipe, standalone
@@ -19,6 +20,7 @@ from harness.text import printable
 
 LOG = "output.log"
 REPORT = "README.md"
+_WORDS_COMPARED = 15  # A long reason is cut, and at another word once a path in it is shorter.
 
 
 def check_free(out: Path) -> None:
@@ -49,7 +51,7 @@ def export(scheduler: Scheduler, cells: Sequence[Cell], out: Path) -> Bundle | N
     files |= standalone.files_of(job, settable=("HARNESS_DEVICE", *shown.variables))
     files[LOG] = shown.scrub(printable(run.log.replace("\r", "\n"))).encode()
 
-    same = again and (again.verdict, _said(again, shown)) == (run.verdict, _said(run, shown))
+    same = _ending(again, shown) == _ending(run, shown) if again else None
     bundle = Bundle(
         folder=str(out),
         cell=run.result.id,
@@ -76,9 +78,10 @@ def _run_as_exported(scheduler: Scheduler, shown: Public) -> Run:
     )
 
 
-def _said(run: Run, shown: Public) -> str:
-    """Past its first words, a reason may hold addresses and times that differ in each run."""
-    return "".join(filter(str.isalpha, shown.scrub(run.reason)[:60]))[:30]
+def _ending(run: Run, shown: Public) -> tuple[Verdict | None, list[str]]:
+    """Without the paths and numbers, which differ from one run to the next."""
+    words = shown.scrub(run.reason).split()
+    return run.verdict, [word for word in words if not re.search(r"[\d/]", word)][:_WORDS_COMPARED]
 
 
 def _device(run: Run) -> Device:

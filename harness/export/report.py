@@ -22,7 +22,11 @@ _OUTPUT_LINES = 50
 _MOST_ROWS = 20
 _FACTS = {
     **{name: name for name in FRAMEWORKS},
-    "python": "Python", "cuda": "CUDA", "cudnn": "cuDNN", "gpu": "GPU", "driver": "driver",
+    "python": "Python",
+    "cuda": "CUDA",
+    "cudnn": "cuDNN",
+    "gpu": "GPU",
+    "driver": "driver",
 }
 
 
@@ -43,11 +47,11 @@ def _bytes(count: int) -> str:
 def warnings(
     run: Run, again: Run | None, same: bool | None, files: Mapping[str, Path | bytes], runtime: str
 ) -> Iterator[str]:
-    """The ways in which the bundle may not show what the cell did."""
+    """How the bundle may not show what the cell did. Users' text comes only after a colon."""
     if run.result.control:
         yield "There was no GPU, so the code has run on the CPU alone."
     if run.result.control and run.adjusted:
-        yield f"For that run, {', '.join(run.adjusted)} was redirected to the CPU. Here it is not."
+        yield f"That run, unlike this folder, redirected to the CPU: {', '.join(run.adjusted)}"
     if run.passed:
         yield "No failure was seen."
     if again and not same:
@@ -62,7 +66,7 @@ def warnings(
         yield "The log is from a virtual environment with the same lock, not from this image."
     for name, source in files.items():
         if isinstance(source, Path) and name.endswith(".whl"):
-            yield f"{name} was copied as it is; what it holds was not checked."
+            yield f"A wheel was copied as it is, and not looked into: {name}"
 
 
 def render(bundle: Bundle, run: Run, runs: Sequence[Run], shown: Public, stack: Stack) -> str:
@@ -72,7 +76,7 @@ def render(bundle: Bundle, run: Run, runs: Sequence[Run], shown: Public, stack: 
         *([f"First reported at {code(scrub(scenario.report))}."] if scenario.report else []),
         _outcome(run),
         *([block(scrub(run.reason))] if run.reason else []),
-        "\n".join(f"- {code(warning)}" for warning in bundle.warnings),
+        "\n".join(map(_warning, bundle.warnings)),
         "## Stack",
         table(["part", "version"], [[part, code(scrub(value))] for part, value in _facts(run)]),
         *_code(scenario),
@@ -86,6 +90,11 @@ def render(bundle: Bundle, run: Run, runs: Sequence[Run], shown: Public, stack: 
         f"Written by cuda-harness {__version__}.",
     ]
     return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def _warning(text: str) -> str:
+    ours, colon, theirs = text.partition(": ")
+    return f"- {ours}{colon}{theirs and code(theirs)}"
 
 
 def _outcome(run: Run) -> str:

@@ -21,7 +21,7 @@ _IN_TEXT = [
         rf"""(?i)(?:{_KEY}|\bkey)["']?\]?{_GIVEN}["']({_OPAQUE})["']""",
         rf"(?i)(?:{_PASSWORD}|{_KEY}){_GIVEN}({_OPAQUE})(?=\s|$)",
         r"(?:PASS(?:WORD|WD|PHRASE)|SECRET)=([^\s\"'$(]{4,})(?=\s|$)",
-        rf"(?i)--(?:[\w-]{{0,40}}-)?(?:{_PASSWORD}|token|api[_-]?key)[ =]([^\s\"'$<-][^\s\"']{{5,}})",
+        rf"(?i)--[\w-]{{0,40}}?(?:{_PASSWORD}|token|api[_-]?key)[ =](\w[^\s\"']{{5,}})",
         rf"(?i)[?&][\w-]{{0,40}}?(?:{_PASSWORD}|{_KEY}|signature|sig)=([^&\s\"'{{]{{6,}})",
         rf"\b(?:Bearer|Basic) ({_OPAQUE})",
         r"://[^/\s:@]*:([^/\s{$]+)@",

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from harness.catalog import cuda, cudnn, gpus, tables, torch
 from harness.errors import Impossible
 from harness.model import StackRequest
+from tests.support.cli import ROOT
 
 
 def first(release, **axes):
@@ -12,7 +13,8 @@ def first(release, **axes):
 
 
 @pytest.mark.parametrize(
-    "table", ["torch_builds", "toolkits", "cudnn_support", "cudnn_wheels", "gpus"]
+    "table",
+    sorted({path.stem for path in (ROOT / "harness/catalog/data").glob("*.csv")} - {"sources"}),
 )
 def test_every_row_has_a_known_source_and_marks_real_columns(table):
     sources = {row["key"] for row in tables.rows("sources")}

@@ -7,6 +7,7 @@ import pytest
 
 from harness import __version__
 from tests.support.cli import CUDA_CALLS, Cli
+from tests.support.needs import newest
 
 RUNTIME = os.environ.get("HARNESS_TESTS_RUNTIME", "auto")
 
@@ -32,6 +33,21 @@ def machine(tmp_path_factory, home):
 def real_gpu(cli, machine):
     cli.runtime = machine["runtime"]
     return machine
+
+
+@pytest.fixture
+def matrix_or_torch(cli, real_gpu):
+    """Gives the matrix asked for, or with none a torch that suits the GPU."""
+
+    def choose(matrix):
+        if cli.runtime != "current":
+            return matrix or {"torch": "2.3.0" if newest(real_gpu) < 10 else "2.8.0"}
+        pytest.importorskip("torch")
+        if matrix:
+            pytest.skip("this needs a runtime that builds stacks")
+        return {}
+
+    return choose
 
 
 @pytest.fixture(params=["stand-in", pytest.param("real", marks=pytest.mark.gpu)])

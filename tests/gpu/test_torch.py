@@ -4,7 +4,7 @@ import pytest
 
 from harness.catalog.gpus import sass_runs_on
 from tests.support.cli import ROOT
-from tests.support.needs import x86_64_only
+from tests.support.needs import newest, x86_64_only
 
 pytestmark = pytest.mark.gpu
 
@@ -16,15 +16,11 @@ CONVOLUTION = """
 
 
 @pytest.fixture
-def run(cli, real_gpu, record_property):
+def run(cli, matrix_or_torch, record_property):
     def run(snippet, matrix=None, **keys):
-        if cli.runtime == "current":
-            pytest.importorskip("torch")
-            if matrix:
-                pytest.skip("this needs a runtime that builds stacks")
-        elif matrix is None:
-            matrix = {"torch": "2.3.0" if newest(real_gpu) < 10 else "2.8.0"}
-        cell = cli.run(snippet, device="gpu", matrix=matrix or {}, timeout=600, **keys).cell
+        cell = cli.run(
+            snippet, device="gpu", matrix=matrix_or_torch(matrix), timeout=600, **keys
+        ).cell
         seen = {
             k: v for k, v in (cell["observed"] or {}).items() if k not in ("packages", "libraries")
         }
@@ -34,10 +30,6 @@ def run(cli, real_gpu, record_property):
         return cell
 
     return run
-
-
-def newest(machine):
-    return max(float(gpu["capability"]) for gpu in machine["gpus"])
 
 
 def test_a_convolution_passes_on_the_stacks_own_cudnn(run):

@@ -14,7 +14,7 @@ import pytest
 
 from tests.support.cli import CUDA_CALLS, ROOT
 from tests.support.index import LocalIndex
-from tests.support.needs import missing, shares_engines, x86_64_only
+from tests.support.needs import missing, shares_engines, without_a_gpu, x86_64_only
 
 pytestmark = [x86_64_only, shares_engines]
 full = pytest.mark.full
@@ -57,9 +57,8 @@ def test_one_in_podman(cli, use):
     check(cli, "empty_batch_segfault")
 
 
+@without_a_gpu
 def test_tacotron_on_1_2_0_without_a_gpu(cli, use):
-    if shutil.which("nvidia-smi"):
-        pytest.skip("this machine has NVIDIA's driver; see make gpu-check")
     use("docker")
     cell = cli(
         *cli.arguments(

@@ -5,7 +5,8 @@
  * synchronize, and then stays. NVML counts the GPUs in the opposite order to CUDA.
  *
  * stand-in.conf, beside the library, holds "DRIVER CUDA_NUMBER" and then one "MAJOR MINOR ID NAME"
- * for each GPU. Files beside it set faults: "wedged", and "nvml-crashes".
+ * for each GPU. Files beside it set faults: "wedged", and "nvml-crashes". Each GPU has 1,000 MiB;
+ * the file "in-use" holds how many are taken, and by how many processes.
  */
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -17,7 +18,8 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { OK = 0, NOT_INITIALIZED = 3, NO_DEVICE = 100, INVALID_CONTEXT = 201, LAUNCH_FAILED = 719 };
+enum { OK = 0, NOT_INITIALIZED = 3, INSUFFICIENT_SIZE = 7,
+       NO_DEVICE = 100, INVALID_CONTEXT = 201, LAUNCH_FAILED = 719 };
 
 static struct gpu { int major, minor, active, error; unsigned id; char name[96]; } all[8], *seen[8];
 static int total, count, cuda_number, owner;
@@ -127,3 +129,26 @@ int nvmlSystemGetDriverVersion(char *text, unsigned n) { snprintf(text, n, "%s",
 int nvmlDeviceGetCount_v2(unsigned *n) { *n = total; return OK; }
 int nvmlDeviceGetHandleByIndex_v2(unsigned i, void **handle) { *handle = &all[total - 1 - i]; return OK; }
 int nvmlDeviceGetUUID(void *handle, char *text, unsigned n) { uuid_text(handle, text); return OK; }
+
+int nvmlDeviceGetHandleByUUID(const char *uuid, void **handle) { *handle = all; return OK; }
+
+static unsigned in_use(int column) {
+    unsigned numbers[2] = {0, 0};
+    FILE *file = fopen(beside("in-use"), "r");
+    if (!file) return 0;
+    if (fscanf(file, "%u %u", numbers, numbers + 1) != 2) numbers[column] = 0;
+    fclose(file);
+    return numbers[column];
+}
+
+int nvmlDeviceGetMemoryInfo(void *handle, uint64_t *total_free_used) {
+    total_free_used[0] = 1000ull << 20;
+    total_free_used[2] = (uint64_t)in_use(0) << 20;
+    total_free_used[1] = total_free_used[0] - total_free_used[2];
+    return OK;
+}
+
+int nvmlDeviceGetComputeRunningProcesses(void *handle, unsigned *n) {
+    *n = in_use(1);
+    return *n ? INSUFFICIENT_SIZE : OK;
+}

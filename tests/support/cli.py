@@ -74,9 +74,9 @@ class Cli:
         path.write_text(yaml.safe_dump({"device": "cpu", **code, **keys}, sort_keys=False))
         return path
 
-    def arguments(self, path, *flags):
+    def arguments(self, path, *flags, command="run"):
         return [
-            "run",
+            command,
             path,
             "--runtime",
             self.runtime,
@@ -89,6 +89,12 @@ class Cli:
 
     def run(self, snippet=None, *flags, **keys):
         return self(*self.arguments(self.write(snippet, **keys), *flags))
+
+    def triage(self, snippet=None, *flags, **keys):
+        return self(*self.arguments(self.write(snippet, **keys), *flags, command="triage"))
+
+    def export(self, snippet=None, *flags, **keys):
+        return self(*self.arguments(self.write(snippet, **keys), *flags, command="export"))
 
     def plan(self, **keys):
         return self("plan", self.write("pass", **keys), "--format", "json")

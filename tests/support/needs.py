@@ -2,8 +2,11 @@
 
 import os
 import platform
+import shutil
 
 import pytest
+
+BASE = "harness-base:local"
 
 x86_64_only = pytest.mark.skipif(
     platform.machine() != "x86_64", reason="old torch wheels exist for x86-64 only"
@@ -18,3 +21,13 @@ def missing(what, reason):
     if what in os.environ.get("HARNESS_TESTS_REQUIRE", "").split(","):
         pytest.fail(reason)
     pytest.skip(reason)
+
+
+without_a_gpu = pytest.mark.skipif(
+    bool(shutil.which("nvidia-smi")), reason="this machine has NVIDIA's driver; see make gpu-check"
+)
+
+
+def newest(machine):
+    """The highest compute capability of its GPUs."""
+    return max(float(gpu["capability"]) for gpu in machine["gpus"])

@@ -1,0 +1,163 @@
+"""Triage's GPU branches, on replayed attempts.
+
+Their errors are worded as the frameworks word them, but no GPU gave these attempts.
+`make gpu-check` takes the same branches on a real one.
+"""
+
+import itertools
+import uuid
+from dataclasses import replace
+
+import pytest
+
+from harness import versions
+from harness.context import Context
+from harness.diagnosis.triage import triage
+from harness.model import Cell, Gpu, GpuMemory, Signature
+from harness.running.cell import Options
+from harness.running.scheduler import Scheduler
+from harness.settings import Settings
+from harness.store import folder
+from tests.stand_ins.replayed_gpu import ReplayedGpu
+from tests.support.values import SCENARIO, attempt, raising
+
+T4, RTX_3090 = ("Tesla T4", "7.5"), ("NVIDIA GeForce RTX 3090", "8.6")
+ROOMY, FULL = GpuMemory(15360, 300, 2100, 0), GpuMemory(15360, 300, 15290, 0)
+PASSES = attempt(gpu_memory=ROOMY)
+CUDNN = raising("cuDNN error: CUDNN_STATUS_EXECUTION_FAILED", gpu_memory=ROOMY)
+ASSERTED = raising(
+    "CUDA error: device-side assert triggered",
+    output="Indexing.cu:662: indexSelectLargeIndex: block: [0,0,0], thread: [96,0,0] "
+    "Assertion `srcIndex < srcSelectDimSize` failed.\n"
+    'Traceback (most recent call last):\n  File "snippet.py", line 7, in <module>\n',
+)
+NO_CPU_KERNEL = raising("\"addmm_impl_cpu_\" not implemented for 'Half'")
+
+
+@pytest.fixture
+def conclude(tmp_path):
+    def conclude(replay, axes, gpu=T4, sought="CUDNN_STATUS"):
+        def without_warm_up(stack, job):
+            return replay(stack, job) if "HARNESS_DEVICE" in job.env else PASSES
+
+        context = Context(Settings(tmp_path))
+        runtime = ReplayedGpu(context, Gpu(f"GPU-{uuid.uuid4()}", *gpu), without_warm_up)
+        failure = (Signature(text=sought),)
+        scenario = replace(SCENARIO, device="gpu", failure=failure, files={"snippet.py": b""})
+        cells = [Cell(scenario, axes)]
+        with folder.opened(tmp_path, resume=False) as opened:
+            scheduler = Scheduler(context, runtime, opened, Options(), cells=cells)
+            found = triage(scheduler, cells, cells, max_stacks=8)
+        if found.fix:
+            [seen] = [cell for cell in scheduler.results().cells if cell.id == found.fix.cell]
+            assert (seen.verdict, seen.observed["device"]) == ("passed", "gpu")
+        return found
+
+    return conclude
+
+
+def on_gpu(outcome, cpu=PASSES):
+    return lambda stack, job: outcome(stack, job) if job.gpus else cpu
+
+
+def test_a_late_error_that_the_cpu_names_is_the_code(conclude):
+    bad_index = raising("index out of range in self", "IndexError")
+    found = conclude(on_gpu(lambda *_: CUDNN, cpu=bad_index), {"torch": "1.7.1"})
+    assert (found.cause, found.fix) == ("code", None)
+    assert "On the CPU it fails: IndexError: index out of range in self." in found.evidence
+
+
+def test_a_stack_that_hides_a_mistake_from_the_gpu_is_no_fix(conclude):
+    def old_only(stack, job):
+        return CUDNN if stack.release == "1.7.1" else PASSES
+
+    bad_index = raising("index out of range in self", "IndexError")
+    found = conclude(on_gpu(old_only, cpu=bad_index), {"torch": "1.7.1"})
+    assert (found.cause, found.fix) == ("code", None)
+
+
+def test_blocking_launches_find_the_line_where_the_cpu_can_not_run_the_code(conclude):
+    def late_unless_blocking(stack, job):
+        return ASSERTED if job.env.get("CUDA_LAUNCH_BLOCKING") else CUDNN
+
+    found = conclude(on_gpu(late_unless_blocking, cpu=NO_CPU_KERNEL), {"torch": "1.7.1"})
+    assert found.cause == "code"
+    assert found.next_steps[0].startswith("Look at snippet.py, line 7")
+    assert any(each.startswith("The CPU tells nothing") for each in found.evidence)
+
+
+def test_an_error_that_says_so_is_memory(conclude):
+    error = raising("CUDA out of memory. Tried to allocate 2.00 GiB")
+    assert conclude(on_gpu(lambda *_: error), {"torch": "1.7.1"}, sought="CUDA").cause == "memory"
+
+
+def test_a_full_gpu_is_memory_though_the_error_names_cudnn_and_off_it_passes(conclude):
+    def full(stack, job):
+        return PASSES if job.adjustment else replace(CUDNN, gpu_memory=FULL)
+
+    found = conclude(on_gpu(full), {"torch": "1.7.1"})
+    assert (found.cause, found.fix) == ("memory", None)
+
+
+def test_a_framework_that_takes_all_the_memory_at_its_start_is_not_thereby_out_of_it(conclude):
+    def greedy(stack, job):
+        return CUDNN if "TF_FORCE_GPU_ALLOW_GROWTH" in job.env else replace(CUDNN, gpu_memory=FULL)
+
+    assert conclude(on_gpu(greedy), {"tensorflow": "2.17.1"}).cause == "undecided"
+
+
+def test_one_that_passes_on_taking_memory_as_needed_is_memory(conclude):
+    def greedy(stack, job):
+        return PASSES if "TF_FORCE_GPU_ALLOW_GROWTH" in job.env else replace(CUDNN, gpu_memory=FULL)
+
+    found = conclude(on_gpu(greedy), {"tensorflow": "2.17.1"})
+    assert (found.cause, found.next_steps) == ("memory", ("Set TF_FORCE_GPU_ALLOW_GROWTH=true.",))
+
+
+def test_a_gpu_that_is_too_new_gets_the_oldest_build_that_was_made_for_it(conclude):
+    def before_cuda_11(stack, job):
+        return CUDNN if versions.parse(stack.cuda).major < 11 else PASSES
+
+    found = conclude(on_gpu(before_cuda_11), {"torch": "1.2.0", "python": "3.7"}, RTX_3090)
+    assert found.cause == "stack"
+    assert any("has no kernels compiled for NVIDIA GeForce RTX 3090" in e for e in found.evidence)
+    assert found.fix.axes["cuda"].startswith("11.")
+    assert found.fix.axes["python"] == "3.7"
+
+
+def test_another_cudnn_is_preferred_to_another_torch(conclude):
+    def one_bad_cudnn(stack, job):
+        return CUDNN if stack.cudnn.startswith("8.5") and not job.adjustment else PASSES
+
+    found = conclude(on_gpu(one_bad_cudnn), {"torch": "1.13.1"})
+    assert found.cause == "stack"
+    assert [change.name for change in found.fix.changes] == ["cuDNN"]
+
+
+def test_a_failure_of_cudnn_alone_is_the_stack_with_no_fix_made_up(conclude):
+    found = conclude(on_gpu(lambda _, job: PASSES if job.adjustment else CUDNN), {"torch": "1.7.1"})
+    assert (found.cause, found.fix) == ("stack", None)
+
+
+def test_a_misuse_that_only_cudnn_minds_is_the_code(conclude):
+    error = raising("cudnn RNN backward can only be called in training mode")
+    replay = on_gpu(lambda _, job: PASSES if job.adjustment else error)
+    assert conclude(replay, {"torch": "1.7.1"}, sought="cudnn").cause == "code"
+
+
+def test_a_failure_that_no_experiment_moves_is_undecided(conclude):
+    found = conclude(on_gpu(lambda *_: CUDNN), {"torch": "1.7.1"})
+    assert (found.cause, found.fix) == ("undecided", None)
+
+
+def test_a_failure_that_never_comes_again_convicts_nothing(conclude):
+    outcomes = itertools.chain([CUDNN], itertools.repeat(PASSES))
+    found = conclude(on_gpu(lambda *_: next(outcomes)), {"torch": "1.7.1"})
+    assert (found.cause, found.fix) == ("undecided", None)
+    assert "It fails in 1 of 13 attempts." in found.evidence
+
+
+def test_a_flaky_failure_takes_many_passes_to_clear_a_stack(conclude):
+    outcomes = itertools.cycle([CUDNN, PASSES, PASSES, PASSES])
+    found = conclude(on_gpu(lambda *_: next(outcomes)), {"torch": "1.7.1"})
+    assert (found.cause, found.fix) == ("undecided", None)

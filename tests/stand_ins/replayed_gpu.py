@@ -1,0 +1,69 @@
+"""A STAND-IN for a machine with a GPU: it replays attempts through the real judge and scheduler."""
+
+from dataclasses import replace
+
+from harness.catalog import torch as catalog
+from harness.errors import Impossible
+from harness.hosts.selection import GpuRequest
+from harness.model import FRAMEWORKS, Description, Host, Package, Stack
+from harness.runtimes.base import Built, Installed, Runtime
+from harness.stacks.resolve import Resolver
+
+
+class _Catalog(Resolver):
+    def releases(self, axis):
+        if axis in FRAMEWORKS:
+            return list(catalog.builds()) if axis == "torch" else []
+        return super().releases(axis)
+
+    def resolve(self, request):
+        if request.framework != "torch":
+            package = Package(request.framework, request.release, ("0",))
+            return Stack(
+                "x86_64", "3.11.9", (), (package,), package.name, package.version, "pypi", "12.3"
+            )
+        build = catalog.matching(request.release, request)[0]
+        python = request.python or build.pythons[-1]
+        if python not in build.pythons:
+            raise Impossible(f"no Python {python}")
+        cudnn = request.cudnn or build.cudnn
+        packages = (Package("torch", build.version, (f"{build.cuda} {cudnn}",)),)
+        facts = (build.release, build.channel, build.cuda, cudnn, build.sass, build.ptx)
+        return Stack("x86_64", python, (), packages, "torch", *facts)
+
+
+class ReplayedGpu(Runtime):
+    """`replay` gives the attempt for a stack and a job."""
+
+    name = "replayed"
+
+    def __init__(self, context, gpu, replay):
+        super().__init__(context, _Catalog(context), GpuRequest.parse("all"))
+        self.gpu, self.replay = gpu, replay
+
+    def survey(self):
+        return Host((self.gpu,), "550.54.14", "12.4")
+
+    def install(self, stack):
+        return Installed(stack, "python", stack.id)
+
+    def build(self, stack, framework):
+        packages = {package.name: package.version for package in stack.packages}
+        facts = (stack.framework, stack.release, stack.cuda, stack.cudnn)
+        return Built(
+            self.install(stack), Description(stack.python, "/opt/venv", packages, {}, *facts)
+        )
+
+    def run(self, installed, job):
+        attempt = self.replay(installed.stack, job)
+        return replace(
+            attempt,
+            python=installed.stack.python,
+            packages={},
+            gpus_used=job.gpus,
+            gpu_memory=attempt.gpu_memory if job.watch_memory else None,
+            adjusted=("cuDNN",) if job.adjustment == "without_cudnn" else attempt.adjusted,
+        )
+
+    def attach(self, installed, job):
+        raise NotImplementedError

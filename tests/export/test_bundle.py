@@ -1,3 +1,4 @@
+import re
 import shlex
 import subprocess
 import uuid
@@ -89,7 +90,9 @@ def test_users_text_stays_text_in_the_report(cli):
     cli.export(f"raise ValueError({text!r})", description=text, matrix={"params.x": ["a|`b"]})
     report = (cli.out / "README.md").read_text()
     assert report.startswith("# ````` ``` # @octocat <img src=x> | ```` `````\n")
-    assert report.count("\n`````text\n") == 2
+    assert re.search(
+        r"\n`````text\n[^\0]*ValueError: ```\n# @octocat <img src=x> \| ````\n`````\n", report
+    )
 
 
 def test_a_gpu_failure_asks_for_a_gpu(cli, stand_in):

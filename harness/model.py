@@ -105,6 +105,7 @@ class Scenario:
     setup: tuple[str, ...] = ()
     base_image: str | None = None
     experiment: Experiment | None = None
+    stops_at_a_failure: bool = False  # where `repeat` is only there to make sure of a pass
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,11 @@ from dataclasses import dataclass
 
 from harness.diagnosis import changes, signs
 from harness.diagnosis.findings import Findings, Run
-from harness.model import Cause, Verdict
+from harness.model import Cause
 from harness.text import counted
 
 _STACKS_TO_BLAME_THE_CODE = 2
 _USE_LESS = "Use a smaller batch or model, or more memory."
-_MORE_STACKS = "Try more stacks: raise --max-stacks, or add some to the matrix."
 
 
 @dataclass(frozen=True)
@@ -76,13 +75,13 @@ def _another_stack(findings: Findings) -> Conclusion | None:
 
 def _a_mistake(findings: Findings) -> Conclusion | None:
     cpu = findings.cpu_failure
-    if cpu and signs.MISTAKE.search(cpu.reason):
+    if cpu and (cpu.names_a_mistake or signs.SLIP.search(cpu.reason)):
         also = " on the CPU too," if findings.start.on_gpu else ""
         return _of_the_code(f"It fails{also} with an error that names a mistake in the code.", cpu)
     for run in reversed(findings.gpu_failures):
         if signs.failed_index_check(run.log):
             return _of_the_code("A GPU kernel was given an index out of range.", run)
-        if signs.MISTAKE.search(run.reason):
+        if run.names_a_mistake:
             return _of_the_code("The error names a mistake in the code.", run)
     return None
 
@@ -91,13 +90,10 @@ def _every_stack(findings: Findings) -> Conclusion | None:
     cpu = findings.cpu_failure
     if not cpu or not _is_an_exception(cpu) or signs.WANTS_OTHER_VERSIONS.search(cpu.reason):
         return None
-    stack = cpu.plan.stack
-    alike = [each for each in findings.neighbours if _kind(each.run) == _kind(cpu)]
+    alike = [each for each in findings.neighbours if each.run.fails_like(cpu)]
     if len(alike) >= _STACKS_TO_BLAME_THE_CODE:
         others = counted(len(alike), "other stack")
         return _of_the_code(f"It fails with no GPU, and in the same way on {others}.", cpu)
-    if not (stack.packages or stack.framework or stack.custom.image):
-        return _of_the_code("It fails with no GPU, and with nothing installed but Python.", cpu)
     return None
 
 
@@ -108,11 +104,11 @@ def _the_gpu(findings: Findings) -> Conclusion | None:
     if off and off.passed and off.adjusted and (findings.watched or findings.risks):
         advice = "Turn cuDNN off until a stack that passes is found; that is slower."
         summary = "It fails only with cuDNN, and passes on the CPU."
-        return Conclusion("stack", summary, (advice, _MORE_STACKS))
+        return Conclusion("stack", summary, (advice, _more_stacks(findings)))
     # Where a stack that does fit this GPU fails too, the misfit is not what matters.
     if findings.risks and not any(each.run.failed for each in findings.neighbours):
         summary = "It passes on the CPU, and the stack was not made for this GPU."
-        return Conclusion("stack", summary, (_MORE_STACKS,))
+        return Conclusion("stack", summary, (_more_stacks(findings),))
     return None
 
 
@@ -126,20 +122,16 @@ def _undecided(findings: Findings) -> Conclusion:
         summary = "It fails on this GPU, and no experiment explains why."
     elsewhere = () if cpu else ("Run it on another GPU or driver.",)
     report = "`harness export` writes a folder for a bug report."
-    return Conclusion("undecided", summary, (_MORE_STACKS, *elsewhere, report))
+    return Conclusion("undecided", summary, (_more_stacks(findings), *elsewhere, report))
 
 
 def _of_the_code(summary: str, run: Run) -> Conclusion:
-    place = signs.last_own_line(run.log, frozenset(run.plan.cell.scenario.files))
+    place = run.own_line[0]
     return Conclusion("code", summary, (f"Look at {place}: {run.reason}",) if place else ())
 
 
 def _is_an_exception(run: Run) -> bool:
-    return run.verdict is not Verdict.TIMEOUT and _kind(run).isidentifier()
-
-
-def _kind(run: Run) -> str:
-    return run.reason.partition(":")[0] if run.failed else ""
+    return run.reason.partition(":")[0].isidentifier()
 
 
 def _set_for(run: Run, start: Run) -> str:
@@ -154,5 +146,13 @@ def _freeing(findings: Findings) -> tuple[str, ...]:
     return (_USE_LESS,)
 
 
+def _more_stacks(findings: Findings) -> str:
+    if findings.search_was_cut:
+        return "Try more stacks: raise --max-stacks, or add some to the matrix."
+    if findings.no_neighbours:
+        return "Add other stacks to the matrix, and use a --runtime that can build them."
+    return "Add the stacks that you suspect to the matrix."
+
+
 def _unless_fixed(findings: Findings) -> tuple[str, ...]:
-    return () if findings.passing else (_MORE_STACKS,)
+    return () if findings.passing else (_more_stacks(findings),)

@@ -7,10 +7,11 @@ from dataclasses import replace
 from harness import versions
 from harness.model import Change, CondaPackage, Package, Stack, StackRequest
 from harness.stacks import layers, uv
+from harness.stacks.request import named_in
 from harness.text import without_credentials
 
 _NEW_ENVIRONMENT = "fixed"
-_TITLES = {"python": "Python", "cuda": "CUDA", "cudnn": "cuDNN"}
+_TITLES = {"cuda": "CUDA", "cudnn": "cuDNN"}
 _FOLLOW_TORCH = ("nvidia-", "triton", "cuda-")
 
 
@@ -18,11 +19,14 @@ def between(old: Stack, new: Stack, named: Iterable[str] = ()) -> tuple[Change, 
     """The axes that differ, then the packages in `named`, then the rest."""
     if old.custom.image or new.custom.image:
         return (Change("image", old.custom.image, new.custom.image or new.label),)
+    # Python comes last of them, since it mostly changes only because another did.
     first = [
         Change(_TITLES.get(axis, axis), value, new.axes[axis])
         for axis, value in old.axes.items()
-        if value != new.axes[axis]
+        if value != new.axes[axis] and axis != "python"
     ]
+    if _series(old) != _series(new):
+        first.append(Change("Python", _series(old), _series(new)))
     before, after = _parts(old), _parts(new)
     rest = [
         Change(name, before.get(name), after.get(name))
@@ -37,7 +41,7 @@ def between(old: Stack, new: Stack, named: Iterable[str] = ()) -> tuple[Change, 
 
 
 def _parts(stack: Stack) -> dict[str, str]:
-    conda = {p.name: p.version for p in stack.conda if p.name != "cuda-version"}
+    conda = {p.name: p.version for p in stack.conda if p.name not in ("cuda-version", "python")}
     return conda | {package.name: package.version for package in stack.packages}
 
 
@@ -78,12 +82,22 @@ def command(old: Stack, new: Stack, request: StackRequest) -> str:
         if pins:
             steps.append(["conda", *verb, "--channel", "conda-forge", *python, *pins])
         if starts_over:
-            pip = ["conda", "run", "--name", _NEW_ENVIRONMENT, "pip"]
+            steps.append(["conda", "activate", _NEW_ENVIRONMENT])
     elif starts_over:
         steps.append([f"python{_series(new)}", "-m", "venv", _NEW_ENVIRONMENT])
         pip = [f"{_NEW_ENVIRONMENT}/bin/pip"]
     steps += [[*pip, *arguments] for arguments in _pip_steps(old, new, request)]
-    return without_credentials(" && ".join(map(shlex.join, steps)))
+    return without_credentials(" && ".join([*map(shlex.join, steps), *_exports(new)]))
+
+
+def _exports(stack: Stack) -> list[str]:
+    """Without these a wheel doesn't find conda's CUDA, and may use the CPU without a word."""
+    names = layers.variables(stack, "") if _uses_conda(stack) else {}
+    values = {
+        "LD_LIBRARY_PATH": "$CONDA_PREFIX/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}",
+        "XLA_FLAGS": "--xla_gpu_cuda_data_dir=$CONDA_PREFIX",
+    }
+    return [f'export {name}="{values[name]}"' for name in names]
 
 
 def _series(stack: Stack) -> str:
@@ -115,7 +129,8 @@ def _pip_steps(old: Stack, new: Stack, request: StackRequest) -> list[list[str]]
             if package.name.startswith(_FOLLOW_TORCH)
             and (package.name in asked or (request.cudnn and _axis_of(package.name) == "cudnn"))
         ]
-        changed = [package for package in changed if not package.name.startswith(_FOLLOW_TORCH)]
+        own = set(named_in(request)) - {package.name for package in forced}
+        changed = [p for p in changed if p.name in own or not p.name.startswith(_FOLLOW_TORCH)]
     steps = [["install", *map(uv.pin, packages)] for packages in (changed, forced) if packages]
     gone = sorted({p.name for p in old.packages} - {p.name for p in new.packages})
     return steps or ([["uninstall", *gone]] if gone else [])

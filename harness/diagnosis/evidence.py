@@ -18,7 +18,7 @@ def _outcome(run: Run, start: Run) -> str:
         return "it passes"
     if not run.failed:
         return f"there was no answer ({run.reason})"
-    return "it fails in the same way" if run.reason == start.reason else f"it fails: {run.reason}"
+    return "it fails in the same way" if run.fails_like(start) else f"it fails: {run.reason}"
 
 
 def _redirected(run: Run) -> Iterator[str]:
@@ -47,6 +47,8 @@ def _cpu(findings: Findings) -> Iterator[str]:
     if cpu := findings.cpu:
         if cpu.fails_for_lack_of_a_gpu:
             yield f"The CPU tells nothing, since the code can't run there: {cpu.reason}"
+        elif cpu.failed and not findings.cpu_failure:
+            yield f"On the CPU it fails in a way that doesn't explain the GPU's error: {cpu.reason}"
         else:
             yield f"On the CPU {_outcome(cpu, findings.start)}"
         yield from _redirected(cpu)
@@ -54,7 +56,7 @@ def _cpu(findings: Findings) -> Iterator[str]:
 
 def _launches(findings: Findings) -> Iterator[str]:
     if run := findings.blocking:
-        place = signs.last_own_line(run.log, frozenset(run.plan.cell.scenario.files))
+        place = run.own_line[0]
         where = f" (at {place})" if place and run.failed else ""
         timing = ", so timing matters" if run.passed else ""
         yield f"With CUDA_LAUNCH_BLOCKING=1 {_outcome(run, findings.start)}{where}{timing}"
@@ -96,9 +98,15 @@ def _kernels(findings: Findings) -> Iterator[str]:
 def _stacks(findings: Findings) -> Iterator[str]:
     if findings.no_neighbours:
         yield f"No other stack was tried: {findings.no_neighbours}"
-    failing = [each for each in findings.neighbours if each.run.failed]
-    if failing:
-        yield f"It also fails with {'; '.join(changes.title(each.changes) for each in failing)}"
+    failing: dict[str, list[str]] = {}
+    for each in findings.neighbours:
+        if each.run.failed:
+            known = findings.cpu_failure or findings.start
+            how = "the same way" if each.run.fails_like(known) else "another way"
+            where = " on the CPU" if findings.start.on_gpu and not each.run.on_gpu else ""
+            failing.setdefault(how + where, []).append(changes.title(each.changes))
+    for how, titles in failing.items():
+        yield f"It fails in {how} with {'; '.join(titles)}"
     for each in findings.neighbours:
         run, title = each.run, changes.title(each.changes)
         if run.passed:

@@ -5,9 +5,12 @@ from dataclasses import dataclass, field
 from harness.diagnosis import signs
 from harness.model import CellResult, Change, GpuMemory, Verdict
 from harness.running.planning import Planned
+from harness.verdicts import failure
 
 _FAILURES = (Verdict.REPRODUCED, Verdict.DIFFERENT, Verdict.TIMEOUT)
 _NEARLY_FULL = 0.95
+_CHANCE_OF_A_FALSE_PASS = 0.01  # for one stack, and several are tried
+_MOST_ATTEMPTS = 100
 
 
 @dataclass(frozen=True)
@@ -64,9 +67,28 @@ class Run:
     @property
     def fails_for_lack_of_a_gpu(self) -> bool:
         """For code that is meant for a GPU, and ran on the CPU."""
-        excuses = (signs.NEEDS_A_GPU, signs.OUT_OF_MEMORY)
-        is_slow = self.reason.startswith("still running")
-        return self.failed and (is_slow or any(sign.search(self.reason) for sign in excuses))
+        return self.failed and bool(
+            self.timed_out
+            or failure.names_a_gpu(self.reason)
+            or signs.NOT_ON_THE_CPU.search(self.reason)
+            or signs.OUT_OF_MEMORY.search(self.reason)
+            or (signs.ASKS_FOR_A_GPU.search(self.own_line[1]) and not self.names_a_mistake)
+        )
+
+    @property
+    def timed_out(self) -> bool:
+        return self.reason.startswith(failure.STILL_RUNNING)
+
+    @property
+    def names_a_mistake(self) -> bool:
+        return bool(signs.MISTAKE.search(self.reason))
+
+    @property
+    def own_line(self) -> tuple[str, str]:
+        return signs.last_own_line(self.log, self.plan.cell.scenario.files)
+
+    def fails_like(self, other: "Run") -> bool:
+        return self.failed and failure.gist(self.reason) == failure.gist(other.reason)
 
 
 @dataclass(frozen=True)
@@ -91,6 +113,7 @@ class Findings:
     risks: tuple[str, ...] = ()
     neighbours: list[Neighbour] = field(default_factory=list)
     no_neighbours: str | None = None  # why none was tried
+    search_was_cut: bool = False  # by the limit on stacks
 
     @property
     def experiments(self) -> list[Run]:
@@ -103,17 +126,35 @@ class Findings:
         runs = [run for run in (self.start, *self.again) if run.failed or run.passed]
         return sum(run.failures for run in runs), sum(run.attempts for run in runs)
 
+    def attempts_to_trust_a_pass(self) -> int:
+        """So many passes in a row are unlikely, if nothing that was changed matters.
+
+        Every failure rate is taken as equally likely at first. The cell's first failure is why it
+        was chosen, so it says nothing of the rate; the other stacks that failed like it do.
+        """
+        others = (each.run for each in self.neighbours if each.run.fails_like(self.start))
+        runs = [run for run in (*self.again, *others) if run.failed or run.passed]
+        failures = sum(run.failures for run in runs)
+        passes = sum(run.attempts for run in runs) - failures
+        chance, attempts = 1.0, 0
+        while chance > _CHANCE_OF_A_FALSE_PASS and attempts < _MOST_ATTEMPTS:
+            attempts += 1
+            chance *= (passes + attempts) / (passes + failures + attempts + 1)
+        return attempts
+
     @property
     def came_again(self) -> bool:
         return self.rate[0] > 1
 
     @property
     def cpu_failure(self) -> Run | None:
-        """A failure that takes no GPU."""
+        """A failure that takes no GPU, and that is the GPU's too, or would explain it."""
         if not self.start.on_gpu:
             return self.start
         cpu = self.cpu
-        return cpu if cpu and cpu.failed and not cpu.fails_for_lack_of_a_gpu else None
+        if not cpu or not cpu.failed or cpu.fails_for_lack_of_a_gpu:
+            return None
+        return cpu if cpu.names_a_mistake or any(map(cpu.fails_like, self.gpu_failures)) else None
 
     @property
     def gpu_failures(self) -> list[Run]:

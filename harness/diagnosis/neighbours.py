@@ -3,15 +3,13 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
-
 from harness import versions
 from harness.catalog import gpus
 from harness.catalog import torch as torch_catalog
-from harness.diagnosis.findings import Findings, Run
+from harness.diagnosis.findings import Findings
 from harness.model import STACK_AXES, Axes, Cell, Gpu, Stack
 from harness.stacks import layers
+from harness.stacks.request import named_in
 
 Releases = Callable[[str], Iterable[str]]
 # One stack. Where its first spelling can't be had, the next is tried.
@@ -28,13 +26,6 @@ def with_stack_of(start: Axes, other: Axes) -> Axes:
     """Parameters and variables stay, so that a pass is the stack's doing."""
     kept = {axis: value for axis, value in start.items() if not is_of_the_stack(axis)}
     return {axis: value for axis, value in other.items() if is_of_the_stack(axis)} | kept
-
-
-def own_packages(start: Run) -> list[str]:
-    """Those that the scenario names."""
-    request = start.plan.request
-    required = (canonicalize_name(Requirement(each).name) for each in request.requires)
-    return list(dict.fromkeys([*(name for name, _ in request.packages), *required]))
 
 
 class Neighbours:
@@ -57,7 +48,7 @@ class Neighbours:
         # Twice, so that a package which the error names gets two turns in each round.
         suspects = [line for name in named for line in [self._package(name)] * 2]
         on_gpu = [] if self._findings.cpu_failure else [self._kernels(), self._cudnn()]
-        late = [] if self._findings.cpu_failure else [self._cuda()]
+        late = [self._pythons() if self._findings.cpu_failure else self._cuda()]
         return [
             self.of_the_matrix(),
             *suspects,
@@ -96,6 +87,14 @@ class Neighbours:
 
     def _python(self) -> Axes:
         return {"python": self._axes.get("python") or versions.leading(self._stack.python, 2)}
+
+    def _pythons(self) -> Iterator[Idea]:
+        """The next, the newest that can be had, and the one before."""
+        ours = versions.leading(self._stack.python, 2)
+        known = list(self._releases("python"))
+        later = [each for each in versions.in_range(f">={ours}", known) if each != ours]
+        for choices in (later[:1], later[::-1], versions.in_range(f"<{ours}", known)[-1:]):
+            yield tuple({**self._axes, "python": python} for python in choices)
 
     def _kernels(self) -> Iterator[Idea]:
         """The oldest builds that were compiled for this GPU."""
@@ -137,7 +136,7 @@ class Neighbours:
     def _packages(self) -> tuple[list[str], list[str]]:
         """Those that the error names or passes through, and the scenario's others."""
         start = self._findings.cpu_failure or self._findings.start
-        own = own_packages(start)
+        own = named_in(start.plan.request)
         small = [p.name for p in layers.package_groups(self._stack).get("packages", ())]
 
         def is_named(name: str) -> bool:
@@ -157,7 +156,7 @@ class Neighbours:
 
 
 def _around(version: str, known: Sequence[str], *, later_first: bool) -> list[str]:
-    """The newest release of nearby series, then of ever older ones. `known` is in order."""
+    """The newest release of nearby series, then of ever older ones, then of the rest."""
     ours = versions.parse(version)
     newest = {versions.parse(versions.leading(each, 2)): each for each in known}
     series = versions.parse(versions.leading(version, 2))
@@ -171,5 +170,6 @@ def _around(version: str, known: Sequence[str], *, later_first: bool) -> list[st
     if later_first:
         near = [*later[:1], *earlier[:1], *patch_after, *later[-1:], *patch_before]
     else:
-        near = [*earlier[:1], *major_before, *later[:1], *patch_after, *later[-1:], *patch_before]
-    return list(dict.fromkeys([*near, *far]))
+        # What a package has removed is far more often the cause than what it has yet to mend.
+        near = [*earlier[:1], *major_before, *later[:1], *earlier[1:3], *later[-1:], *patch_after]
+    return list(dict.fromkeys([*near, *far, *patch_before, *earlier, *later]))

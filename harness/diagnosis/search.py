@@ -6,13 +6,14 @@ from dataclasses import dataclass, field, replace
 
 from harness.diagnosis import changes
 from harness.diagnosis.findings import Findings, Neighbour, Run
-from harness.diagnosis.neighbours import Idea, own_packages
+from harness.diagnosis.neighbours import Idea
 from harness.diagnosis.start import run_plan
 from harness.errors import HarnessError, Unavailable
 from harness.hosts import placement
 from harness.model import Cell, Host, Scenario
 from harness.running.planning import Planned, plan_cell
 from harness.running.scheduler import Scheduler
+from harness.stacks.request import named_in
 
 _IDEAS_FOR_ONE_STACK = 12
 
@@ -35,13 +36,15 @@ class Search:
         self._seen.add(start.plan.stack.id)
         with self.scheduler.context.progress.doing("Locking neighbouring stacks"):
             plans = list(filter(None, map(self._plan, known_good)))
-            plans += itertools.islice(self._in_turns(lines), limit)
+            new = list(itertools.islice(self._in_turns(lines), limit))
+        self.findings.search_was_cut = len(new) == limit
+        plans += new
         if not plans:
             why = (
                 next(iter(self._refusals), "it has no neighbour") if limit else "--max-stacks is 0"
             )
             self.findings.no_neighbours = why
-        named = own_packages(start)
+        named = named_in(start.plan.request)
         found = [(changes.between(start.plan.stack, plan.stack, named), plan) for plan in plans]
         for changed, plan in sorted(found, key=lambda each: changes.size(each[0])):
             runs = tuple(self._try(plan, changes.title(changed)))
@@ -89,9 +92,11 @@ class Search:
         return not (self.findings.risks and all(placement.risks(plan.stack, g) for g in gpus))
 
     def _try(self, plan: Planned, title: str) -> Iterator[Run]:
+        asked = self.findings.start.plan.cell.scenario.repeat
         for scenario in self.scenarios:
             is_last = scenario is self.scenarios[-1]
-            cell = Cell(scenario, plan.cell.axes)
+            repeat = max(asked, self.findings.attempts_to_trust_a_pass())
+            cell = Cell(replace(scenario, repeat=repeat), plan.cell.axes)
             name = title if is_last else f"{title}, on the CPU"
             run = run_plan(self.scheduler, replace(plan, cell=cell), name)
             yield run

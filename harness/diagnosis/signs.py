@@ -1,6 +1,7 @@
 """What an error's own words say of its cause. No I/O."""
 
 import re
+from collections.abc import Container
 
 from harness.text import one_line
 from harness.verdicts.failure import without_source
@@ -25,10 +26,13 @@ NO_KERNEL = _any_of(
     r"_STATUS_ARCH_MISMATCH",
     r"CUDA_ERROR_NO_BINARY_FOR_GPU",
 )
+# Mistakes too, but ones that a GPU would report in the same words.
+SLIP = _any_of(
+    r"^(Name|UnboundLocal|ZeroDivision|Indentation)Error", r"(list|tuple|string) index out of range"
+)
 # No release of a framework makes these right.
 MISTAKE = _any_of(
-    r"^(Name|UnboundLocal|ZeroDivision|Indentation)Error",
-    r"index out of range",
+    r"(?<!list )(?<!tuple )(?<!string )index out of range",
     r"(index|target) -?\d+ (is )?out of (bounds|range)",
     r"indices\[[\d,]+\] = -?\d+ is not in",
     r"cur_target >= 0 && cur_target < n_classes",
@@ -48,19 +52,22 @@ MISTAKE = _any_of(
 # These say that the code wants other versions, which no neighbour may happen to have.
 WANTS_OTHER_VERSIONS = _any_of(
     r"^(Import|ModuleNotFound|Attribute|Syntax)Error",
-    r"unexpected keyword argument",
+    r"unexpected keyword argument|takes no keyword arguments",
     r"deprecated|no longer supported|has been removed",
 )
-# On the CPU, these say only that the code needs a GPU.
-NEEDS_A_GPU = _any_of(
-    r"cuda|cudnn|cublas|nccl|nvidia|gpu|triton|accelerator",
+NOT_ON_THE_CPU = _any_of(
     r"not implemented for '(Half|BFloat16|Float8\w*)'",
     r"from the 'CPU' backend",
     r"(not|only) (supported|implemented) (on|for) (the )?CPU",
     r"CPU implementation .* only supports",
     r"only supports (the )?NHWC",
 )
+# In the line of source that failed.
+ASKS_FOR_A_GPU = _any_of(
+    r"is_available|is_cuda|device_count|_devices\(", r"gpus?\w*\[", r"^assert\b.*(cuda|gpu)"
+)
 _KERNEL_CHECK = re.compile(r"Assertion `.*?[`'] failed")
+_FRAME = re.compile(r'^\s*File "(.+)", line (\d+).*(?:\n {4,}(?!File ")(.*))?', re.MULTILINE)
 _OF_AN_INDEX = _any_of(r"index|idx|\bind\b", r"n_classes")
 
 
@@ -71,11 +78,11 @@ def failed_index_check(log: str) -> str | None:
     return next((one_line(check, 200) for check in checks if _OF_AN_INDEX.search(check)), None)
 
 
-def last_own_line(log: str, files: frozenset[str]) -> str | None:
-    """The innermost place in the user's own files, in the first attempt that has a traceback."""
+def last_own_line(log: str, files: Container[str]) -> tuple[str, str]:
+    """The place and source of the innermost frame in the user's own files, or two empty texts."""
     for attempt in log.split("\n=== attempt "):
-        frames = re.findall(r'^\s*File "(.+)", line (\d+)', attempt, re.MULTILINE)
-        places = [(re.sub(r"^(/.*?/work/)?(\./)?", "", path), line) for path, line in frames]
-        if own := [f"{path}, line {line}" for path, line in places if path in files]:
-            return own[-1]
-    return None
+        for path, line, source in reversed(_FRAME.findall(attempt)):
+            name = re.sub(r"^(/.*/work/)?(\./)?", "", path)
+            if name in files:
+                return f"{name}, line {line}", source
+    return "", ""

@@ -1,6 +1,5 @@
 """The experiments that an expert would run on one failing cell."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -13,10 +12,8 @@ from harness.hosts import placement
 from harness.model import Axes, Cell, Fix, Gpu, Scenario, Step, Triage, Verdict
 from harness.running.scheduler import Scheduler
 
-# Attempts to see whether it fails every time, and further ones where it did not fail again.
+# Attempts to see whether it fails every time, and further ones where it doesn't.
 _AGAIN = {"again": 2, "again, more often": 10}
-_CHANCE_OF_A_FALSE_PASS = 0.05
-_MOST_ATTEMPTS = 40
 _CAN_TURN_CUDNN_OFF = ("torch", "nnabla")
 _ON_DEMAND = {
     "tensorflow": {"env.TF_FORCE_GPU_ALLOW_GROWTH": "true"},
@@ -46,7 +43,7 @@ def triage(
         first.result.id,
         evidence.of(findings),
         _fix(findings),
-        conclusion.next_steps,
+        (*conclusion.next_steps, *_setup_reminder(findings)),
         tuple(Step(run.name, run.result.id) for run in findings.experiments),
     )
 
@@ -63,8 +60,9 @@ class _Experiments:
     def again(self) -> None:
         watch: dict[str, Any] = {"experiment": "memory"} if self._first.on_gpu else {}
         for name, repeat in _AGAIN.items():
-            self.findings.again.append(self._run(name, repeat=repeat, **watch))
-            if self.findings.came_again or not self.findings.again[-1].passed:
+            run = self._run(name, repeat=repeat, stops_at_a_failure=False, **watch)
+            self.findings.again.append(run)
+            if not run.passed and run.failures in (0, run.attempts):
                 return
 
     def on_the_gpu(self) -> None:
@@ -123,19 +121,12 @@ class _Experiments:
     def _scenario(self, name: str, **changed: Any) -> Scenario:
         """Under a name of its own, so that its cells are never taken for the scenario's."""
         scenario = self._asked.cell.scenario
-        given: dict[str, Any] = {"repeat": max(scenario.repeat, self._attempts_to_trust_a_pass())}
+        given: dict[str, Any] = {"stops_at_a_failure": True, "repeat": scenario.repeat}
+        if self.findings.came_again:
+            given["repeat"] = max(given["repeat"], self.findings.attempts_to_trust_a_pass())
         if self._first.result.control:
             given |= {"device": "cpu", "experiment": "cpu"}
         return replace(scenario, name=f"{scenario.name}: {name}", **given | changed)
-
-    def _attempts_to_trust_a_pass(self) -> int:
-        failures, attempts = self.findings.rate
-        if failures == attempts or not self.findings.came_again:
-            return 1
-        # The first failure is why this cell was chosen, so it says nothing of the rate.
-        rate = (failures - 1) / (attempts - 1)
-        needed = math.log(_CHANCE_OF_A_FALSE_PASS) / math.log(1 - rate)
-        return min(math.ceil(needed), _MOST_ATTEMPTS)
 
 
 def _fix(findings: Findings) -> Fix | None:
@@ -150,6 +141,11 @@ def _fix(findings: Findings) -> Fix | None:
         findings.passing.changes,
         changes.command(findings.start.plan.stack, run.plan.stack, run.plan.request),
     )
+
+
+def _setup_reminder(findings: Findings) -> list[str]:
+    passed_with_setup = findings.passing and findings.passing.run.plan.stack.custom.setup
+    return ["That stack also had the scenario's `setup`."] if passed_with_setup else []
 
 
 def _nothing_failed(runs: Sequence[Run]) -> Triage:

@@ -1,6 +1,5 @@
 """A folder that runs one cell without the harness."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -17,10 +16,10 @@ from harness.running.attempts import code_job
 from harness.running.scheduler import Scheduler
 from harness.runtimes import recipe, standalone
 from harness.text import printable
+from harness.verdicts.failure import gist
 
 LOG = "output.log"
 REPORT = "README.md"
-_WORDS_COMPARED = 15  # A long reason is cut, and at another word once a path in it is shorter.
 
 
 def check_free(out: Path) -> None:
@@ -38,14 +37,15 @@ def export(scheduler: Scheduler, cells: Sequence[Cell], out: Path) -> Bundle | N
     if run is None:
         return None
     context = scheduler.context
-    shown = public.version_of(run.plan, run.log, context.settings.network)
+    shown = public.version_of(run.plan, run.log, cells, context.settings.network)
     again = _run_as_exported(scheduler, shown) if shown.removals else None
 
     stack = _stack_to_build(scheduler, run)
     stack = replace(stack, custom=shown.plan.stack.custom)
     job = code_job(shown.plan.cell, _device(run))
     last = [recipe.code_layer(bool(job.files))]
-    recipes = recipe.whole(context, stack, scheduler.runtime.base_image(run.plan.stack), last)
+    stack, base = _with_public_images(scheduler, stack, shown.scrub)
+    recipes = recipe.whole(context, stack, base, last)
     files = {name: _scrubbed(name, source, shown.scrub) for name, source in recipes.items()}
     removals = [*shown.removals, *(Removal(n, "edited") for n in files if files[n] != recipes[n])]
     files |= standalone.files_of(job, settable=("HARNESS_DEVICE", *shown.variables))
@@ -56,10 +56,10 @@ def export(scheduler: Scheduler, cells: Sequence[Cell], out: Path) -> Bundle | N
         folder=str(out),
         cell=run.result.id,
         files=tuple(sorted([*files, REPORT])),
-        commands=report.commands(shown.plan.cell.scenario, _device(run)),
+        commands=report.commands(shown.plan.cell.scenario, _device(run), stack),
         removals=tuple(removals),
         same_after_removals=same,
-        warnings=tuple(report.warnings(run, again, same, files, scheduler.runtime.name)),
+        warnings=tuple(report.warnings(run, again, same, stack, scheduler.runtime.name)),
     )
     bundle = replace(bundle, warnings=tuple(map(shown.scrub, bundle.warnings)))
     files[REPORT] = report.render(bundle, run, runs, shown, stack).encode()
@@ -78,10 +78,8 @@ def _run_as_exported(scheduler: Scheduler, shown: Public) -> Run:
     )
 
 
-def _ending(run: Run, shown: Public) -> tuple[Verdict | None, list[str]]:
-    """Without the paths and numbers, which differ from one run to the next."""
-    words = shown.scrub(run.reason).split()
-    return run.verdict, [word for word in words if not re.search(r"[\d/]", word)][:_WORDS_COMPARED]
+def _ending(run: Run, shown: Public) -> tuple[Verdict | None, tuple[str, ...]]:
+    return run.verdict, gist(shown.scrub(run.reason))
 
 
 def _device(run: Run) -> Device:
@@ -102,6 +100,21 @@ def _stack_to_build(scheduler: Scheduler, run: Run) -> Stack:
         return scheduler.runtime.resolver.resolve(request)
     except Impossible as error:
         raise HarnessError(f"no Dockerfile can build this interpreter's stack: {error}") from error
+
+
+def _with_public_images(scheduler: Scheduler, stack: Stack, scrub: Scrubber) -> tuple[Stack, str]:
+    """Also gives the base image. Under a scrubbed name, an image would be a stranger's."""
+
+    def public_or(instead: str, image: str | None) -> str | None:
+        return instead if image and scrub(image) != image else image
+
+    custom = replace(
+        stack.custom,
+        image=public_or(report.HIDDEN_IMAGE, stack.custom.image),
+        base_image=public_or(report.HIDDEN_IMAGE, stack.custom.base_image),
+    )
+    base = scheduler.runtime.base_image(stack) or scheduler.context.settings.base_image
+    return replace(stack, custom=custom), public_or("", base) or recipe.DEFAULT_BASE_IMAGE
 
 
 def _scrubbed(name: str, source: Path | bytes, scrub: Scrubber) -> Path | bytes:

@@ -5,13 +5,13 @@ import getpass
 import mmap
 import os
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from harness.export import secrets
-from harness.export.scrub import REMOVED, Scrubber, personal
-from harness.model import Cell, Removal
+from harness.export.scrub import Scrubber, personal
+from harness.model import Axes, Cell, Removal
 from harness.running.planning import Planned
 from harness.settings import Network
 
@@ -27,16 +27,17 @@ class Public:
     variables: tuple[str, ...]  # those whose values are gone, as the code names them
 
 
-def version_of(plan: Planned, log: str, network: Network) -> Public:
+def version_of(plan: Planned, log: str, others: Sequence[Cell], network: Network) -> Public:
+    """`others` are the cells that the report will mention too."""
     scenario = plan.cell.scenario
     texts = {name: text for name, source in scenario.files.items() if (text := text_of(source))}
     variables = {**scenario.env, **plan.cell.axes}
     hidden = secrets.in_variables(variables)
-    scrub = _scrubber(plan, [log, *texts.values()], network, list(hidden.values()))
+    scrub = _scrubber(plan, [log, *texts.values()], network, [plan.cell, *others])
     removals = []
 
     def cleaned(where: str, text: str) -> str:
-        new = REMOVED if where in hidden else scrub(text)
+        new = secrets.REMOVED if where in hidden else scrub(text)
         if new != text:
             removals.append(Removal(scrub(where), "edited"))
         return new
@@ -70,6 +71,10 @@ def version_of(plan: Planned, log: str, network: Network) -> Public:
     )
 
 
+def axes_of(cell: Cell) -> Axes:
+    return {**cell.axes, **dict.fromkeys(secrets.in_variables(cell.axes), secrets.REMOVED)}
+
+
 def text_of(source: Path | bytes) -> str | None:
     """None for a folder, and for a file that editing could damage."""
     if isinstance(source, Path):
@@ -86,9 +91,12 @@ def _variable_name(axis: str) -> str:
     return axis.removeprefix("env.")
 
 
-def _scrubber(plan: Planned, texts: list[str], network: Network, given: list[str]) -> Scrubber:
+def _scrubber(plan: Planned, texts: list[str], network: Network, cells: list[Cell]) -> Scrubber:
     scenario = plan.cell.scenario
-    values = [*scenario.env.values(), *plan.cell.axes.values(), *scenario.setup, *scenario.requires]
+    variables = [scenario.env, *(cell.axes for cell in cells)]
+    given = [value for each in variables for value in secrets.in_variables(each).values()]
+    values = [value for each in variables for value in each.values()]
+    values += [*scenario.setup, *scenario.requires]
     values += [*network.index_variables.values(), *network.proxies.values()]
     texts = [*texts, shlex.join(scenario.command), *filter(None, values)]
     of_the_host = secrets.in_variables(os.environ).values()

@@ -1,20 +1,21 @@
 """A bundle's README, which is also the report to paste. No I/O but reading the code."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Iterator, Sequence
 
 from harness import __version__
 from harness.diagnosis.findings import Run
-from harness.export.public import Public, text_of
-from harness.export.scrub import REMOVED
+from harness.export.public import Public, axes_of, text_of
+from harness.export.secrets import REMOVED
 from harness.model import FRAMEWORKS, Bundle, Device, Scenario, Stack, Verdict
 from harness.reports.markdown import block, code, table
 from harness.running.evidence import output_in
 from harness.runtimes import recipe, standalone
 from harness.runtimes.container import DEFAULT_SHM_BYTES
+from harness.stacks import uv
 from harness.text import axes_text, counted, last_lines
 
+HIDDEN_IMAGE = "THE_IMAGE"  # No image can have this name.
 # GitHub takes 65,536 characters in one comment.
 _MOST_CODE = 20_000
 _MOST_OUTPUT = 10_000
@@ -30,13 +31,18 @@ _FACTS = {
 }
 
 
-def commands(scenario: Scenario, device: Device) -> tuple[str, ...]:
+def commands(scenario: Scenario, device: Device, stack: Stack) -> tuple[str, ...]:
+    image = f"--build-arg BASE_IMAGE={HIDDEN_IMAGE} " if _hides_its_image(stack) else ""
     flags = ["--rm", "--init", f"--shm-size {_bytes(scenario.shm_size or DEFAULT_SHM_BYTES)}"]
     flags += ["--gpus all"] if device == "gpu" else []
     flags += [] if scenario.network else ["--network none"]
     if scenario.memory:
         flags += [f"--{name} {_bytes(scenario.memory)}" for name in ("memory", "memory-swap")]
-    return ("docker build --tag repro .", f"docker run {' '.join(flags)} repro")
+    return (f"docker build {image}--tag repro .", f"docker run {' '.join(flags)} repro")
+
+
+def _hides_its_image(stack: Stack) -> bool:
+    return HIDDEN_IMAGE in (stack.custom.image, stack.custom.base_image)
 
 
 def _bytes(count: int) -> str:
@@ -45,7 +51,7 @@ def _bytes(count: int) -> str:
 
 
 def warnings(
-    run: Run, again: Run | None, same: bool | None, files: Mapping[str, Path | bytes], runtime: str
+    run: Run, again: Run | None, same: bool | None, stack: Stack, runtime: str
 ) -> Iterator[str]:
     """How the bundle may not show what the cell did. Users' text comes only after a colon."""
     if run.result.control:
@@ -64,9 +70,10 @@ def warnings(
         )
     elif runtime == "venv":
         yield "The log is from a virtual environment with the same lock, not from this image."
-    for name, source in files.items():
-        if isinstance(source, Path) and name.endswith(".whl"):
-            yield f"A wheel was copied as it is, and not looked into: {name}"
+    if _hides_its_image(stack):
+        yield "The image's name holds a user name, so whoever builds this must be told it."
+    for wheel in filter(None, map(uv.local_file, stack.packages)):
+        yield f"A wheel was copied as it is, and not looked into: {wheel.name}"
 
 
 def render(bundle: Bundle, run: Run, runs: Sequence[Run], shown: Public, stack: Stack) -> str:
@@ -142,7 +149,7 @@ def _other_cells(runs: Sequence[Run], shown: Public) -> Iterator[str]:
         yield "## Other cells"
         rows = (
             [
-                code(shown.scrub(axes_text(run.result.axes))),
+                code(shown.scrub(axes_text(axes_of(run.plan.cell)))),
                 f"{run.verdict}{', on the CPU' if run.result.control else ''}",
             ]
             for run in runs[-_MOST_ROWS:]
@@ -155,7 +162,7 @@ def _how_to_run(run: Run, shown: Public, stack: Stack) -> Iterator[str]:
     own = {axis: v for axis, v in cell.axes.items() if re.match(r"(env|params)\.", axis)}
     if own:
         yield f"This cell has {code(axes_text(own))}."
-    if run.reason.startswith("still running") or any(s.hang for s in cell.scenario.failure):
+    if run.timed_out or any(s.hang for s in cell.scenario.failure):
         yield f"The harness stops it after {cell.scenario.timeout:g} s. Nothing here does."
     if cell.scenario.device == "gpu":
         yield "`--env HARNESS_DEVICE=cpu` or `=cuda` sets the device, where the code reads it."

@@ -1,30 +1,34 @@
 """Takes credentials, the user's name and home paths out of text. No I/O."""
 
 import base64
+import builtins
+import keyword
 import re
+import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
+from harness.export import secrets
 from harness.text import without_credentials
 
-REMOVED = "REMOVED"
 _SOMEONE = "someone"
 # They name no person, and are ordinary words in code and in images.
 _COMMON_ACCOUNTS = (
     *("root", "user", "admin", "nobody", "ubuntu", "debian", "ec2-user", "jovyan", "runner"),
     *("docker", "harness", "python", "test", "app", "dev", "build", "vscode", "conda", _SOMEONE),
 )
+_WORDS_OF_CODE = {*dir(builtins), *keyword.kwlist, *sys.stdlib_module_names, "adam", "ada", "sam"}
 _ANY_HOME = (
     r"(?<![\w.~-])(?:(?:/mnt/[a-z])?/(?:home|Users)/|[A-Za-z]:[\\/]{1,2}Users[\\/]{1,2})"
     rf"(?!(?:{'|'.join(_COMMON_ACCOUNTS)})(?![\w.@-]))[\w.@-]+"
 )
-_ADDRESS = re.compile(r"\A#.*|(?<=^ARG ).*|(?<=://)\S+/|(?<=\?)\S+", re.MULTILINE)
+_PATH_OR_MAIL = re.compile(r"(?<![\w)\]/])/[\w.@/-]+|(?<![\w.+-])[\w.+-]+@[\w.-]+")
+_ADDRESS = re.compile(r"\A#.*|(?<=^ARG ).*|(?<=://)\S+/|\?\S+", re.MULTILINE)
 _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----(.*?)-----END CERTIFICATE-----\n", re.DOTALL)
 # Anything shorter also turns up by chance, inside other words and in data.
 _DISTINCT_NAME = 5
 _DISTINCT_SECRET = 12
-_SHORTEST_SECRET = 4
 
 
 def personal(names: Iterable[str]) -> frozenset[str]:
@@ -38,10 +42,10 @@ class Scrubber:
     secrets: frozenset[str]
 
     def __call__(self, text: str) -> str:
-        text = without_credentials(text)
+        text = secrets.removed_from(without_credentials(text))
         for pattern, replacement in self._rules:
             text = pattern.sub(replacement, text)
-        return text
+        return _PATH_OR_MAIL.sub(lambda found: self._any_name.sub(_SOMEONE, found[0]), text)
 
     def addresses(self, text: str) -> str:
         """For a Dockerfile or a lock, whose other words are ours, or packages' names."""
@@ -52,31 +56,41 @@ class Scrubber:
 
         def kept(found: re.Match[str]) -> str:
             content = base64.b64decode(re.sub(r"[^A-Za-z0-9+/]", "", found[1]) + "===")
-            words = re.findall(rb"[ -~]{8,}", content)
-            names = (_name_pattern(name) for name in self.names)
-            is_named = any(name.search(word.decode()) for name in names for word in words)
-            return "" if is_named else found[0]
+            words = " ".join(word.decode() for word in re.findall(rb"[ -~]{8,}", content))
+            return "" if self(words).count(_SOMEONE) else found[0]
 
         return _CERTIFICATE.sub(kept, bundle)
 
     @cached_property
     def in_binaries(self) -> list[bytes]:
         """What is too long to be in a file by chance."""
-        words = [*(f"{home}/" for home in self.homes), *self.names, *self.secrets]
+        words = [*(f"{home}/" for home in self.homes), *self.names, *self._spread]
         return [word.encode(errors="replace") for word in words if len(word) > _DISTINCT_NAME]
 
     @cached_property
-    def _rules(self) -> list[tuple[re.Pattern[str], str]]:
-        def longest_first(words: Iterable[str]) -> list[str]:
-            return sorted(words, key=lambda word: (-len(word), word))
+    def _spread(self) -> list[str]:
+        return _longest_first(filter(secrets.is_distinct, self.secrets))
 
-        secrets = [each for each in longest_first(self.secrets) if len(each) >= _SHORTEST_SECRET]
-        homes = [rf"(?<![\w.~-]){re.escape(home)}(?![\w-])" for home in longest_first(self.homes)]
+    @cached_property
+    def _any_name(self) -> re.Pattern[str]:
+        return _between_non_letters(self.names)
+
+    @cached_property
+    def _rules(self) -> list[tuple[re.Pattern[str], str]]:
+        homes = [rf"(?<![\w.~-]){re.escape(home)}(?![\w-])" for home in _longest_first(self.homes)]
+        # `max` is a person only in a path or an address. `wei` is one wherever it stands alone.
+        names = {name for name in self.names if len(name) > 2 and name not in _WORDS_OF_CODE}
+        short = {name for name in names if len(name) < _DISTINCT_NAME}
         return [
-            *((_secret_pattern(secret), REMOVED) for secret in secrets),
+            *((_secret_pattern(secret), secrets.REMOVED) for secret in self._spread),
             *((re.compile(home), "~") for home in (*homes, _ANY_HOME)),
-            *((_name_pattern(name), _SOMEONE) for name in longest_first(self.names)),
+            (_between_non_letters(names - short), _SOMEONE),
+            *((re.compile(rf"(?<![\w.]){re.escape(name)}(?!\w)"), _SOMEONE) for name in short),
         ]
+
+
+def _longest_first(words: Iterable[str]) -> list[str]:
+    return sorted(words, key=lambda word: (-len(word), word))
 
 
 def _secret_pattern(secret: str) -> re.Pattern[str]:
@@ -84,9 +98,6 @@ def _secret_pattern(secret: str) -> re.Pattern[str]:
     return re.compile(word if len(secret) >= _DISTINCT_SECRET else rf"(?<!\w){word}(?!\w)")
 
 
-def _name_pattern(name: str) -> re.Pattern[str]:
-    word = re.escape(name)
-    if len(name) >= _DISTINCT_NAME:
-        return re.compile(rf"(?<![^\W\d_]){word}(?![^\W\d_])", re.IGNORECASE)
-    # `max` is a person in /data/max/ and max@host, but not in torch.max, max(x) or max_length.
-    return re.compile(rf"(?<![\w.]){word}(?![\w(=.])")
+def _between_non_letters(names: Iterable[str]) -> re.Pattern[str]:
+    words = "|".join(map(re.escape, _longest_first(names))) or "(?!)"
+    return re.compile(rf"(?<![^\W\d_])(?:{words})(?![^\W\d_])", re.IGNORECASE)

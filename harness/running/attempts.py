@@ -1,7 +1,6 @@
 """Runs a cell's code on one device, attempt by attempt, and has each judged."""
 
 import contextlib
-import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
@@ -29,7 +28,6 @@ from harness.verdicts import failure, identity
 from harness.verdicts.judge import Case, judge
 
 _WARM_UP_SECONDS = 3600
-_NAMES_A_GPU = re.compile(r"cuda|gpu|nvidia|accelerator", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -99,7 +97,7 @@ class Attempts:
                     job = place(_probed_job(trial))
                     self._warm_up(trial, place)
                     attempt = self._runtime.run(trial.built.installed, job)
-                if trial.is_control and _may_have_named_a_gpu(attempt):
+                if trial.is_control and failure.failed(attempt) and not attempt.timed_out:
                     attempt = self._redirected(trial, job, attempt)
             except HarnessError as error:
                 yield (
@@ -116,11 +114,14 @@ class Attempts:
         if not job.framework:
             return first
         again = self._runtime.run(trial.built.installed, replace(job, adjustment="to_cpu"))
+        before = failure.describe(first)
+        if failure.failed(again) and failure.gist(failure.describe(again)) == failure.gist(before):
+            return first
         if again.adjusted:
             return again
         # Some names are replaced outright, and their use can't be seen.
-        is_same = failure.failed(again) and failure.describe(again) == failure.describe(first)
-        return first if is_same else replace(again, adjusted=("CUDA tensor types",))
+        is_unseen = job.framework == "torch" and failure.names_a_gpu(before)
+        return replace(again, adjusted=("CUDA tensor types",)) if is_unseen else first
 
     def attach(self, trial: Trial, command: tuple[str, ...]) -> int:
         with self._placed(trial) as place:
@@ -173,11 +174,6 @@ def _looked_into(plan: Planned, found: Description) -> Stack:
             "image without that axis or requirement, or with a `setup` that installs it"
         )
     return as_found(plan.stack, found)
-
-
-def _may_have_named_a_gpu(attempt: Attempt) -> bool:
-    errors = failure.error_texts(attempt, whole_output=True)
-    return failure.failed(attempt) and any(map(_NAMES_A_GPU.search, errors))
 
 
 def code_job(cell: Cell, device: Device) -> Job:

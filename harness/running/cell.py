@@ -126,6 +126,8 @@ class CellRunner:
                     observed = evidence.observed(trial, attempt)
                 if judgement.verdict.is_answer:
                     seconds.append(attempt.seconds)
+                if cell.scenario.stops_at_a_failure and judgement.verdict is not Verdict.PASSED:
+                    break
         decisive = combine(judgements)
         risks = (note for gpu in trial.gpus for note in placement.risks(trial.plan.stack, gpu))
         notes = list(dict.fromkeys(risks))

@@ -73,3 +73,9 @@ def requirements_for(request: StackRequest, python: str) -> list[Requirement]:
             requirement.marker = None
             needed.append(requirement)
     return needed
+
+
+def named_in(request: StackRequest) -> list[str]:
+    """The packages that the scenario itself names."""
+    required = (canonicalize_name(Requirement(each).name) for each in request.requires)
+    return list(dict.fromkeys([*(name for name, _ in request.packages), *required]))

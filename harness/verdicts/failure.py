@@ -14,6 +14,20 @@ _BEFORE_SOURCE = re.compile(r'[\s|]*(\[rank\d+\]:)?\s*File ".*", line \d+|\S.*:\
 _LINE_PREFIX = re.compile(r"^(\[rank\d+\]:|\s*\|)")
 _PYTEST_FAILURE = re.compile(r"_{3,} .+ _{3,}$")
 _PYTEST_OTHER_SECTION = re.compile(r"(-{3,} .+ -{3,}|={3,} .+ ={3,})$")
+_FOLDERS = re.compile(r"(?<![\w/])/[^\s'\"()]*/")
+_GPU_WORDS = re.compile(r"cuda|cudnn|cublas|nccl|nvidia|gpu|triton|accelerator", re.IGNORECASE)
+STILL_RUNNING = "still running"
+
+
+def names_a_gpu(error: str) -> bool:
+    """Not in a folder's name, as our own cache has it, nor in a name that the code mistyped."""
+    return not error.startswith("NameError") and bool(_GPU_WORDS.search(_FOLDERS.sub("", error)))
+
+
+def gist(reason: str) -> tuple[str, ...]:
+    """What two cases of one failure share: no path, number or aside. A long reason is cut."""
+    words = re.sub(r" \(.*\)", "", reason).split()
+    return tuple(word for word in words if not re.search(r"[\d/]", word))[:15]
 
 
 def failed(attempt: Attempt) -> bool:
@@ -94,7 +108,7 @@ def describe(attempt: Attempt) -> str:
 
 def _ending(attempt: Attempt) -> str:
     if attempt.timed_out:
-        return "still running at the timeout"
+        return f"{STILL_RUNNING} at the timeout"
     raised = _ending_exception(attempt) or next(iter(attempt.raised), None)
     if raised and not attempt.signal:
         kind, message = raised.messages[0]

@@ -86,7 +86,7 @@ def _judge_failure(attempt: Attempt, case: Case) -> Judgement:
     scenario = case.scenario
     reason = failure.describe(attempt)
     if attempt.timed_out:
-        reason = f"still running after {scenario.timeout:g} s"
+        reason = f"{failure.STILL_RUNNING} after {scenario.timeout:g} s"
     if case.device == "gpu" and not attempt.gpus_used:
         reason += (
             f" ({attempt.fell_back or 'the code had not used the GPU'})"

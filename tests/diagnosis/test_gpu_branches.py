@@ -5,6 +5,7 @@ Their errors are worded as the frameworks word them, but no GPU gave these attem
 """
 
 import itertools
+import random
 import uuid
 from dataclasses import replace
 
@@ -74,6 +75,20 @@ def test_a_stack_that_hides_a_mistake_from_the_gpu_is_no_fix(conclude):
     bad_index = raising("index out of range in self", "IndexError")
     found = conclude(on_gpu(old_only, cpu=bad_index), {"torch": "1.7.1"})
     assert (found.cause, found.fix) == ("code", None)
+
+
+@pytest.mark.parametrize(
+    "cpu",
+    [
+        raising("", "AssertionError"),
+        raising("integer division or modulo by zero", "ZeroDivisionError"),
+        raising("list index out of range", "IndexError"),
+    ],
+)
+def test_a_cpu_error_that_does_not_explain_the_gpus_hides_no_stack(conclude, cpu):
+    replay = on_gpu(lambda stack, _: CUDNN if stack.release == "1.7.1" else PASSES, cpu)
+    found = conclude(replay, {"torch": "1.7.1"})
+    assert (found.cause, found.fix.changes[0].name) == ("stack", "torch")
 
 
 def test_blocking_launches_find_the_line_where_the_cpu_can_not_run_the_code(conclude):
@@ -157,7 +172,11 @@ def test_a_failure_that_never_comes_again_convicts_nothing(conclude):
     assert "It fails in 1 of 13 attempts." in found.evidence
 
 
-def test_a_flaky_failure_takes_many_passes_to_clear_a_stack(conclude):
-    outcomes = itertools.cycle([CUDNN, PASSES, PASSES, PASSES])
+@pytest.mark.parametrize("rate", [0.7, 0.3, 0.15])
+@pytest.mark.parametrize("seed", range(5))
+def test_luck_clears_no_stack_of_a_flaky_failure(conclude, rate, seed):
+    chance = random.Random(seed)
+    later = (CUDNN if chance.random() < rate else PASSES for _ in itertools.count())
+    outcomes = itertools.chain([CUDNN], later)
     found = conclude(on_gpu(lambda *_: next(outcomes)), {"torch": "1.7.1"})
     assert (found.cause, found.fix) == ("undecided", None)

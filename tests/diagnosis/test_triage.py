@@ -37,8 +37,24 @@ def test_it_finds_a_stack_outside_the_matrix_and_its_command_mends_the_code(cli,
     subprocess.run([sys.executable, "-c", USES_LIB], cwd=cli.folder / "mended", check=True)
 
 
+def test_no_series_is_skipped_while_there_are_stacks_to_spare(cli, index):
+    cli.runtime = "venv"
+    for minor in range(7):
+        index.add("lib", f"1.{minor}", code="def work(): pass" * (minor == 1))
+    found = cli.triage(USES_LIB, "--max-stacks=12", matrix={"packages.lib": "1.6"}).json
+    assert found["fix"]["command"] == "pip install lib==1.1"
+
+
+def test_another_python_may_be_the_fix(cli):
+    cli.runtime = "venv"
+    found = cli.triage("from itertools import batched", matrix={"python": "3.11"}).json
+    assert found["fix"]["command"] == "python3.12 -m venv fixed"
+
+
 def test_it_advises_no_stack_that_it_has_not_seen_pass(cli, releases):
-    found = cli.triage("import lib; lib.never()", matrix={"packages.lib": "2.1"}).json
+    found = cli.triage(
+        "import lib; lib.never()", "--max-stacks=2", matrix={"packages.lib": "2.1"}
+    ).json
     assert (found["cause"], found["fix"]) == ("undecided", None)
     assert len(found["experiments"]) > 2
 
@@ -64,9 +80,23 @@ def test_with_no_failure_there_is_nothing_to_explain_and_expect_is_not_heeded(cl
 
 
 @without_a_gpu
-def test_code_that_only_lacks_a_gpu_is_not_blamed(cli):
-    found = cli.triage("raise RuntimeError('Found no NVIDIA driver')", device="gpu").json
+@pytest.mark.parametrize(
+    "snippet",
+    [
+        "raise RuntimeError('Found no NVIDIA driver')",
+        "gpus = []\ngpus[0]",
+        "is_cuda = 0\nassert is_cuda",
+    ],
+)
+def test_code_that_only_lacks_a_gpu_is_not_blamed(cli, snippet):
+    found = cli.triage(snippet, device="gpu").json
     assert (found["cause"], found["start"]) == ("undecided", None)
+
+
+@without_a_gpu
+@pytest.mark.parametrize("snippet", ["raise ImportError('in /x/cuda-harness/y.py')", "num_gpu"])
+def test_a_folder_or_a_mistyped_name_is_no_lack_of_a_gpu(cli, snippet):
+    assert cli.triage(snippet, device="gpu").json["start"]
 
 
 def test_with_no_cell_to_run_it_is_incomplete(cli):

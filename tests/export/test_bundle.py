@@ -6,7 +6,7 @@ import uuid
 import pytest
 
 from tests.support.cli import CUDA_CALLS
-from tests.support.needs import shares_engines, without_a_gpu
+from tests.support.needs import BASE, shares_engines, without_a_gpu
 
 pytestmark = shares_engines
 
@@ -76,6 +76,25 @@ def test_it_holds_no_credential_user_name_or_home_path(cli, use, index):
         [cli.out / "run.sh"], env={**cli.env, "HF_TOKEN": "mine"}, capture_output=True, text=True
     )
     assert (done.returncode, done.stdout) == (1, "REMOVED mine REMOVED\n"), done.stderr
+
+
+def test_the_report_holds_no_secret_of_another_cell(cli):
+    snippet = "import os; assert os.environ['DB_PASSWORD'] == 'first'"
+    cli.export(snippet, matrix={"env.DB_PASSWORD": ["first", "second"]})
+    assert "| `env.DB_PASSWORD=REMOVED` | passed |" in (cli.out / "README.md").read_text()
+
+
+def test_an_image_named_after_the_user_does_not_become_a_strangers(cli, use):
+    use("docker")
+    cli.env["USER"] = "wilhelmina"
+    subprocess.run(["docker", "tag", BASE, "wilhelmina/base:1"], check=True)
+    try:
+        bundle = cli.export("[][0]", base_image="wilhelmina/base:1").json
+    finally:
+        subprocess.run(["docker", "rmi", "wilhelmina/base:1"], check=True)
+    assert "ARG BASE_IMAGE=THE_IMAGE\n" in (cli.out / "Dockerfile").read_text()
+    assert "--build-arg BASE_IMAGE=" in bundle["commands"][0]
+    assert "wilhelmina" not in repr(contents(cli.out))
 
 
 def test_it_says_so_where_the_failure_needs_what_was_taken_out(cli):

@@ -34,10 +34,12 @@ def test_it_runs_and_finds_the_cuda_of_its_stack(cli, use, name, release, cuda, 
 def test_a_silent_fall_back_to_the_cpu_is_never_passed(
     cli, use, stand_in, name, release, opens_the_gpu
 ):
-    """Neither can work on the stand-in, so each really falls back."""
+    """JAX can't start on the stand-in, and falls back. TensorFlow would raise, so it sees none."""
     use("venv")
     stand_in()
     before = "import cuda_calls; cuda_calls.launch()\n" * opens_the_gpu
+    if name == "tensorflow":
+        before += "import tensorflow as tf; tf.config.set_visible_devices([], 'GPU')\n"
     cell = cli.run(
         before + WORK[name], device="gpu", files=[CUDA_CALLS], matrix={name: release}
     ).cell

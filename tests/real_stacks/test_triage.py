@@ -10,6 +10,8 @@ full = pytest.mark.full
 
 HARD_CODED = """
     import io, torch
+    assert torch.cuda.is_available()
+    batch_size = 32 // torch.cuda.device_count()
     model = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.BatchNorm1d(4)).cuda()
     model = torch.nn.DataParallel(model.to("cuda:0"))
     torch.cuda.set_device(0)
@@ -22,7 +24,8 @@ HARD_CODED = """
     torch.save(x, saved)
     saved.seek(0)
     assert torch.load(saved, map_location="cuda:0").shape == (2, 4)
-    assert not torch.cuda.is_available()
+    if torch.cuda.is_available():
+        torch.cuda.get_device_properties(0)
 """
 
 

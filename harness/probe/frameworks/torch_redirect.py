@@ -1,10 +1,12 @@
 """Runs torch code that hard-codes CUDA on the CPU.
 
-`torch.cuda.is_available()` stays false, since torch itself acts on it.
+torch, and any code that has a branch for the CPU, is still told that there is no GPU.
 """
 
 import contextlib
 import functools
+import linecache
+import re
 import sys
 import time
 from typing import Any, Callable
@@ -20,6 +22,7 @@ _NOTHING_TO_DO = """
     empty_cache init reset_max_memory_allocated reset_peak_memory_stats set_device synchronize
 """
 _ZERO = "current_device max_memory_allocated max_memory_reserved memory_allocated memory_reserved"
+_GUARD = re.compile(r"^\s*assert\s+(?!not\b)|^\s*if\s+not\s")
 
 
 class Redirect:
@@ -51,9 +54,28 @@ class Redirect:
             self.replace(cuda, name, "torch.cuda calls", functools.partial(_constant, answer))
         self.replace(cuda, "Event", "torch.cuda calls", lambda *_, **__: _Event())
         self.replace(cuda, "device", "torch.cuda calls", lambda *_: contextlib.ExitStack())
+        self.answer_own_code(cuda, "is_available", True, _GUARD.match)
+        self.answer_own_code(cuda, "device_count", 1, lambda line: True)
         for name in dir(cuda):
             if name.endswith("Tensor") and hasattr(self.torch, name):
                 setattr(cuda, name, getattr(self.torch, name))
+
+    def answer_own_code(
+        self, cuda: Any, name: str, answer: object, wants_it: Callable[[str], object]
+    ) -> None:
+        """For scripts that refuse to start without a GPU, or divide by their number."""
+        original = getattr(cuda, name)
+
+        @functools.wraps(original)
+        def answering() -> object:
+            caller = sys._getframe(1)
+            path = caller.f_code.co_filename
+            if "-packages/" in path or not wants_it(linecache.getline(path, caller.f_lineno)):
+                return original()
+            self.changed("torch.cuda.{}()".format(name))
+            return answer
+
+        setattr(cuda, name, answering)
 
     def load_on_cpu(self, storage: Any, location: str) -> Any:
         if not location.startswith("cuda"):

@@ -9,8 +9,9 @@ from harness.verdicts import failure
 
 _FAILURES = (Verdict.REPRODUCED, Verdict.DIFFERENT, Verdict.TIMEOUT)
 _NEARLY_FULL = 0.95
-_CHANCE_OF_A_FALSE_PASS = 0.01  # for one stack, and several are tried
-_MOST_ATTEMPTS = 100
+# The chance of a false pass, for one stack of the several that are tried.
+_IF_STEADY, _IF_FLAKY = 0.005, 0.001
+_MOST_ATTEMPTS = 200
 
 
 @dataclass(frozen=True)
@@ -137,7 +138,7 @@ class Findings:
         failures = sum(run.failures for run in runs)
         passes = sum(run.attempts for run in runs) - failures
         chance, attempts = 1.0, 0
-        while chance > _CHANCE_OF_A_FALSE_PASS and attempts < _MOST_ATTEMPTS:
+        while chance > (_IF_FLAKY if passes else _IF_STEADY) and attempts < _MOST_ATTEMPTS:
             attempts += 1
             chance *= (passes + attempts) / (passes + failures + attempts + 1)
         return attempts

@@ -16,7 +16,7 @@ _OPAQUE = (
     r"(?![a-z]+\d{0,2}(?:[_.][a-z]*\d{0,2})+(?![\w+/=~-]))(?=[\w+/=.~-]{0,200}\d)[\w+/=.~-]{12,}"
 )
 _LONG = rf"(?=[\w+/=.~-]{{20}}){_OPAQUE}"
-# What stands between a name and its value: in an assignment or a dictionary; also in a call or list.
+# What stands between a name and its value: in an assignment or dictionary; also in a call or list.
 _SET = r"""["']?\]?(?:: ?str)?[ \t]*[:=][ \t]*"""
 _GIVEN = rf"""(?:[_-]\w{{1,20}})?(?:{_SET}|["'], ?)"""
 _NOT_A_TYPE = r"(?!(?:str|bytes|None|null|Optional|Secret|password)|[$<{(\"'])"

@@ -39,7 +39,7 @@ def test_it_finds_a_stack_outside_the_matrix_and_its_command_mends_the_code(cli,
 
 def test_no_series_is_skipped_while_there_are_stacks_to_spare(cli, index):
     cli.runtime = "venv"
-    for minor in range(7):
+    for minor in range(1, 7):
         index.add("lib", f"1.{minor}", code="def work(): pass" * (minor == 1))
     found = cli.triage(USES_LIB, "--max-stacks=12", matrix={"packages.lib": "1.6"}).json
     assert found["fix"]["command"] == "pip install lib==1.1"

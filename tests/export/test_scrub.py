@@ -21,7 +21,7 @@ def scrubbed(text, name="alice"):
             "/tmp/pytest-of-alice/Alice_1 alice@host",
             "/tmp/pytest-of-someone/someone_1 someone@host",
         ),
-        ("https://me:p%40ss@host/x p@ss", "https://host/x REMOVED"),
+        ("https://me:p%40ssw0rd@host/x p@ssw0rd", "https://host/x REMOVED"),
         ("https://host/x.whl?token=abc123&v=1", "https://host/x.whl?token=REMOVED&v=1"),
         ("login('hf_" + "a" * 30 + "')", "login('REMOVED')"),
         ("os.environ['API_KEY'] = 'abcdefgh12345678'", "os.environ['API_KEY'] = 'REMOVED'"),

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support.index import download
 from tests.support.needs import shares_engines, without_a_gpu, x86_64_only
 
 pytestmark = [x86_64_only, shares_engines, pytest.mark.full]
@@ -54,3 +55,12 @@ def test_torchvision_keeps_step_with_torch(cli, use):
     outcome = cli.run(snippet, requires=["torchvision"], matrix={"torch": ["1.4.0", "1.7.1"]})
     assert outcome.verdicts == ["passed", "passed"], outcome.cells
     assert [c["observed"]["packages"]["torchvision"] for c in outcome.cells] == ["0.5.0", "0.8.2"]
+
+
+def test_a_real_wheel_as_a_build_of_ones_own(cli, use):
+    use("docker")
+    name = download(cli.folder, "torch", "torch-1.1.0-cp36-cp36m-manylinux1_x86_64.whl").name
+    cell = cli.run("import torch; torch.ones(2).numpy()", matrix={"torch": name}).cell
+    (cli.folder / name).unlink()
+    assert (cell["verdict"], cell["stack"]["channel"]) == ("passed", "wheel"), cell["reason"]
+    assert (cell["observed"]["python"][:3], cell["observed"]["cuda"]) == ("3.6", "9.0")

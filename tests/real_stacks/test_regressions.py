@@ -9,11 +9,10 @@ import sys
 import tempfile
 from pathlib import Path
 
-import pypi_simple
 import pytest
 
 from tests.support.cli import CUDA_CALLS, ROOT
-from tests.support.index import LocalIndex
+from tests.support.index import LocalIndex, download
 from tests.support.needs import missing, shares_engines, without_a_gpu, x86_64_only
 
 pytestmark = [x86_64_only, shares_engines]
@@ -161,12 +160,7 @@ def test_ptx_is_compiled_outside_the_timeout_on_a_stand_in_gpu(cli, stand_in):
 def test_the_pytorch_channel_from_a_local_mirror(cli, use, where):
     """PyPI's 1.2.0 is also the build in the cu100 folder."""
     use(where)
-    with pypi_simple.PyPISimple() as client:
-        name = "torch-1.2.0-cp37-cp37m-manylinux1_x86_64.whl"
-        [file] = [
-            each for each in client.get_project_page("torch").packages if each.filename == name
-        ]
-        client.download_package(file, cli.folder / name)
+    name = download(cli.folder, "torch", "torch-1.2.0-cp37-cp37m-manylinux1_x86_64.whl").name
     with contextlib.closing(LocalIndex()) as mirror:
         mirror.add_file("torch", name, (cli.folder / name).read_bytes(), folder="cu100")
         (cli.folder / name).unlink()

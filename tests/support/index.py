@@ -9,6 +9,8 @@ import zipfile
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import quote, unquote
 
+import pypi_simple
+
 
 def wheel(name, version, requires=(), tag="py3-none-any", code=""):
     """The file's name and content."""
@@ -26,6 +28,14 @@ def wheel(name, version, requires=(), tag="py3-none-any", code=""):
         for path, text in files.items():
             archive.writestr(zipfile.ZipInfo(path), text)
     return f"{module}-{version}-{tag}.whl", content.getvalue()
+
+
+def download(folder, project, filename):
+    """From the real index."""
+    with pypi_simple.PyPISimple() as client:
+        [file] = [p for p in client.get_project_page(project).packages if p.filename == filename]
+        client.download_package(file, folder / filename)
+    return folder / filename
 
 
 class LocalIndex:

@@ -83,9 +83,7 @@ def triage(
 ) -> tuple[Triage, Results, Path]:
     """The conclusion, every cell that it ran, and their folder."""
     with _running(context, selection, how, "-triage") as (scheduler, cells):
-        releases = cache(Resolver(context).releases)
-        scenario = cells[0].scenario
-        everything = [Cell(scenario, axes) for axes in matrix.expand(scenario.matrix, releases)]
+        everything = _cells([cells[0].scenario], replace(selection, only=()), Resolver(context))
         saved = scheduler.folder.path / format.TRIAGE_FILE_NAME
         saved.unlink(missing_ok=True)  # An earlier one is not of the results that replace its own.
         found = diagnosis.triage(scheduler, cells, everything, max_stacks)
@@ -106,17 +104,20 @@ def export(
 
 def shell(context: Context, selection: Selection, how: Execution, command: Sequence[str]) -> int:
     """The exit code of the command, or with none of the shell."""
-    cell = shells.the_one(_cells(_load(selection), selection, Resolver(context)))
-    with (
-        tempfile.TemporaryDirectory(prefix="harness-") as no_results,
-        _running(context, selection, replace(how, out=Path(no_results))) as (scheduler, _),
-    ):
-        return shells.open_in(scheduler, cell, command)
+    with tempfile.TemporaryDirectory(prefix="harness-") as no_results:
+        how = replace(how, out=Path(no_results))
+        with _running(context, selection, how, one_cell=True) as (scheduler, [cell]):
+            return shells.open_in(scheduler, cell, command)
 
 
 @contextmanager
 def _running(
-    context: Context, selection: Selection, how: Execution, series: str = ""
+    context: Context,
+    selection: Selection,
+    how: Execution,
+    series: str = "",
+    *,
+    one_cell: bool = False,
 ) -> Iterator[tuple[Scheduler, list[Cell]]]:
     """A `series` is for a command that only asks about cells.
 
@@ -126,6 +127,8 @@ def _running(
     resolver = Resolver(context)
     scenarios = [replace(each, expect=()) if series else each for each in _load(selection)]
     cells = _cells(scenarios, selection, resolver)
+    if one_cell:
+        cells = [shells.the_one(cells)]
     path = how.out or folder.default_path(context.settings.home, scenarios, how.resume, series)
     with folder.opened(path, how.resume) as opened:
         chosen: Runtime | HarnessError

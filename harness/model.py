@@ -108,6 +108,12 @@ class Scenario:
     stops_at_a_failure: bool = False  # where `repeat` is only there to make sure of a pass
 
 
+def variable_of(axis: str) -> str | None:
+    """The variable in which the code gets an `env` or `params` axis. None for any other."""
+    group, _, name = axis.partition(".")
+    return {"env": name, "params": f"HARNESS_PARAM_{name.upper()}"}.get(group) if name else None
+
+
 @dataclass(frozen=True)
 class Cell:
     scenario: Scenario

@@ -67,7 +67,7 @@ def _launches(findings: Findings) -> Iterator[str]:
 
 def _cudnn(findings: Findings) -> Iterator[str]:
     run = findings.without_cudnn
-    if run and (run.adjusted or not (run.passed or run.failed)):
+    if run and (run.adjusted or not run.answered):
         yield f"With cuDNN off {_outcome(run, findings.start)}"
     elif run:
         yield "cuDNN could not be turned off in this code."

@@ -7,7 +7,6 @@ from harness.model import CellResult, Change, GpuMemory, Verdict
 from harness.running.planning import Planned
 from harness.verdicts import failure
 
-_FAILURES = (Verdict.REPRODUCED, Verdict.DIFFERENT, Verdict.TIMEOUT)
 _NEARLY_FULL = 0.95
 # The chance of a false pass, for one stack of the several that are tried.
 _IF_STEADY, _IF_FLAKY = 0.005, 0.001
@@ -40,8 +39,12 @@ class Run:
         return self.verdict is Verdict.PASSED
 
     @property
+    def answered(self) -> bool:
+        return bool(self.verdict and self.verdict.is_answer)
+
+    @property
     def failed(self) -> bool:
-        return self.verdict in _FAILURES
+        return self.answered and not self.passed
 
     @property
     def attempts(self) -> int:
@@ -124,7 +127,7 @@ class Findings:
     @property
     def rate(self) -> tuple[int, int]:
         """Failures, and attempts, of the cell as it is."""
-        runs = [run for run in (self.start, *self.again) if run.failed or run.passed]
+        runs = [run for run in (self.start, *self.again) if run.answered]
         return sum(run.failures for run in runs), sum(run.attempts for run in runs)
 
     def attempts_to_trust_a_pass(self) -> int:
@@ -134,14 +137,14 @@ class Findings:
         was chosen, so it says nothing of the rate; the other stacks that failed like it do.
         """
         others = (each.run for each in self.neighbours if each.run.fails_like(self.start))
-        runs = [run for run in (*self.again, *others) if run.failed or run.passed]
+        runs = [run for run in (*self.again, *others) if run.answered]
         failures = sum(run.failures for run in runs)
         passes = sum(run.attempts for run in runs) - failures
         chance, attempts = 1.0, 0
         while chance > (_IF_FLAKY if passes else _IF_STEADY) and attempts < _MOST_ATTEMPTS:
             attempts += 1
             chance *= (passes + attempts) / (passes + failures + attempts + 1)
-        return attempts
+        return max(attempts, self.start.plan.cell.scenario.repeat)
 
     @property
     def came_again(self) -> bool:

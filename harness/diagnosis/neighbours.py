@@ -1,17 +1,17 @@
 """The stacks that are worth trying in place of a failing one. No I/O."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from harness import versions
 from harness.catalog import gpus
 from harness.catalog import torch as torch_catalog
 from harness.diagnosis.findings import Findings
 from harness.model import STACK_AXES, Axes, Cell, Gpu, Stack
+from harness.scenario.matrix import Releases
 from harness.stacks import layers
 from harness.stacks.request import named_in
 
-Releases = Callable[[str], Iterable[str]]
 # One stack. Where its first spelling can't be had, the next is tried.
 Idea = tuple[Axes, ...]
 

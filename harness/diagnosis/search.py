@@ -92,10 +92,9 @@ class Search:
         return not (self.findings.risks and all(placement.risks(plan.stack, g) for g in gpus))
 
     def _try(self, plan: Planned, title: str) -> Iterator[Run]:
-        asked = self.findings.start.plan.cell.scenario.repeat
         for scenario in self.scenarios:
             is_last = scenario is self.scenarios[-1]
-            repeat = max(asked, self.findings.attempts_to_trust_a_pass())
+            repeat = self.findings.attempts_to_trust_a_pass()
             cell = Cell(replace(scenario, repeat=repeat), plan.cell.axes)
             name = title if is_last else f"{title}, on the CPU"
             run = run_plan(self.scheduler, replace(plan, cell=cell), name)

@@ -121,9 +121,9 @@ class _Experiments:
     def _scenario(self, name: str, **changed: Any) -> Scenario:
         """Under a name of its own, so that its cells are never taken for the scenario's."""
         scenario = self._asked.cell.scenario
-        given: dict[str, Any] = {"stops_at_a_failure": True, "repeat": scenario.repeat}
+        given: dict[str, Any] = {"stops_at_a_failure": True}
         if self.findings.came_again:
-            given["repeat"] = max(given["repeat"], self.findings.attempts_to_trust_a_pass())
+            given["repeat"] = self.findings.attempts_to_trust_a_pass()
         if self._first.result.control:
             given |= {"device": "cpu", "experiment": "cpu"}
         return replace(scenario, name=f"{scenario.name}: {name}", **given | changed)

@@ -33,7 +33,7 @@ def check_free(out: Path) -> None:
 def export(scheduler: Scheduler, cells: Sequence[Cell], out: Path) -> Bundle | None:
     """Of the first cell that fails, or else the first that runs. None where none does."""
     runs = start.until_one_reproduces(scheduler, cells)
-    run = start.failing(runs) or next((each for each in runs if each.passed or each.failed), None)
+    run = start.failing(runs) or next((each for each in runs if each.answered), None)
     if run is None:
         return None
     context = scheduler.context

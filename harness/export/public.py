@@ -11,7 +11,7 @@ from pathlib import Path
 
 from harness.export import secrets
 from harness.export.scrub import Scrubber, personal
-from harness.model import Axes, Cell, Removal
+from harness.model import Axes, Cell, Removal, variable_of
 from harness.running.planning import Planned
 from harness.settings import Network
 
@@ -59,7 +59,7 @@ def version_of(plan: Planned, log: str, others: Sequence[Cell], network: Network
         env={name: value and cleaned(name, value) for name, value in scenario.env.items()},
     )
     axes = {
-        axis: cleaned(axis, value) if value and axis.startswith(("env.", "params.")) else value
+        axis: cleaned(axis, value) if value and variable_of(axis) else value
         for axis, value in plan.cell.axes.items()
     }
     custom = replace(plan.stack.custom, setup=public.setup if plan.stack.custom.setup else ())
@@ -67,7 +67,7 @@ def version_of(plan: Planned, log: str, others: Sequence[Cell], network: Network
         replace(plan, cell=Cell(public, axes), stack=replace(plan.stack, custom=custom)),
         scrub,
         tuple(dict.fromkeys(removals)),
-        tuple(map(_variable_name, hidden)),
+        tuple(variable_of(name) or name for name in hidden),
     )
 
 
@@ -83,12 +83,6 @@ def text_of(source: Path | bytes) -> str | None:
         source = source.read_bytes()
     is_pickle = source.startswith(b"\x80")
     return None if b"\0" in source or is_pickle else source.decode(errors="surrogateescape")
-
-
-def _variable_name(axis: str) -> str:
-    if axis.startswith("params."):
-        return "HARNESS_PARAM_" + axis.removeprefix("params.").upper()
-    return axis.removeprefix("env.")
 
 
 def _scrubber(plan: Planned, texts: list[str], network: Network, cells: list[Cell]) -> Scrubber:

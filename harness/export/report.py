@@ -1,13 +1,12 @@
 """A bundle's README, which is also the report to paste. No I/O but reading the code."""
 
-import re
 from collections.abc import Iterator, Sequence
 
 from harness import __version__
 from harness.diagnosis.findings import Run
 from harness.export.public import Public, axes_of, text_of
 from harness.export.secrets import REMOVED
-from harness.model import FRAMEWORKS, Bundle, Device, Scenario, Stack, Verdict
+from harness.model import FRAMEWORKS, Bundle, Device, Scenario, Stack, Verdict, variable_of
 from harness.reports.markdown import block, code, table
 from harness.running.evidence import output_in
 from harness.runtimes import recipe, standalone
@@ -159,7 +158,7 @@ def _other_cells(runs: Sequence[Run], shown: Public) -> Iterator[str]:
 
 def _how_to_run(run: Run, shown: Public, stack: Stack) -> Iterator[str]:
     cell = shown.plan.cell
-    own = {axis: v for axis, v in cell.axes.items() if re.match(r"(env|params)\.", axis)}
+    own = {axis: v for axis, v in cell.axes.items() if variable_of(axis)}
     if own:
         yield f"This cell has {code(axes_text(own))}."
     if run.timed_out or any(s.hang for s in cell.scenario.failure):

@@ -19,6 +19,7 @@ from harness.model import (
     Judgement,
     Stack,
     Verdict,
+    variable_of,
 )
 from harness.running.planning import Planned
 from harness.runtimes.base import Built, Runtime
@@ -179,13 +180,13 @@ def _looked_into(plan: Planned, found: Description) -> Stack:
 def code_job(cell: Cell, device: Device) -> Job:
     """What the code itself gets, with or without the probe."""
     scenario = cell.scenario
-    parameters = {f"HARNESS_PARAM_{name.upper()}": v for name, v in cell.group("params").items()}
+    given = {name: value for axis, value in cell.axes.items() if (name := variable_of(axis))}
     where = {"HARNESS_DEVICE": "cuda" if device == "gpu" else "cpu"}
     return Job(
         command=scenario.command,
         timeout=scenario.timeout,
         files=scenario.files,
-        env={**scenario.env, **cell.group("env"), **parameters, **where},
+        env={**scenario.env, **given, **where},
         network=scenario.network,
         memory=scenario.memory,
         shm_size=scenario.shm_size,

@@ -15,6 +15,7 @@ from harness.model import (
     StackFacts,
     StackRequest,
     Verdict,
+    variable_of,
 )
 from harness.stacks.request import request_of
 from harness.text import counted, one_line
@@ -65,7 +66,7 @@ def plan_cells(
 
     batches: dict[object, list[Cell]] = {}
     for cell in cells:
-        axes = [each for each in cell.axes.items() if not each[0].startswith(("env.", "params."))]
+        axes = [each for each in cell.axes.items() if not variable_of(each[0])]
         batches.setdefault((cell.scenario, *axes), []).append(cell)
     with (
         context.progress.doing(f"Locking the stacks of {counted(len(cells), 'cell')}"),

@@ -4,7 +4,7 @@ import os
 import re
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
@@ -17,19 +17,20 @@ from harness.files import bundled, write_atomically
 from harness.hosts.selection import GpuRequest
 from harness.model import Bundle, Cell, Device, Results, Scenario, Stack, Triage
 from harness.progress import Progress
-from harness.running import planning
+from harness.running import planning, project
 from harness.running import shell as shells
 from harness.running.cell import Options
 from harness.running.scheduler import Scheduler
 from harness.runtimes import standalone
 from harness.runtimes.base import Runtime
-from harness.runtimes.choose import choose
+from harness.runtimes.choose import check_system, choose
 from harness.scenario import matrix
+from harness.scenario.command_line import CommandLine, scenario_of
 from harness.scenario.load import load
 from harness.stacks.resolve import Resolver
 from harness.store import folder, format
 from harness.store.merge import merge
-from harness.text import axes_text
+from harness.text import axes_text, size
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class Selection:
     only: Sequence[str] = ()
     device: Device | None = None
     repeat: int | None = None
+    command_line: CommandLine | None = None  # in place of `paths`
 
 
 @dataclass(frozen=True)
@@ -123,20 +125,34 @@ def _running(
 
     It heeds no `expect`, and its folders are apart from those that `run --resume` looks in.
     """
+    check_system()
     gpu_request = GpuRequest.parse(how.gpus)
     resolver = Resolver(context)
-    scenarios = [replace(each, expect=()) if series else each for each in _load(selection)]
-    cells = _cells(scenarios, selection, resolver)
-    if one_cell:
-        cells = [shells.the_one(cells)]
-    path = how.out or folder.default_path(context.settings.home, scenarios, how.resume, series)
-    with folder.opened(path, how.resume) as opened:
+    scenarios = [replace(each, expect=()) if series else each for each in _load(context, selection)]
+    with ExitStack() as held:
+        copies = Path(held.enter_context(tempfile.TemporaryDirectory(prefix="harness-project-")))
+        scenarios = [_frozen(context, each, copies / str(n)) for n, each in enumerate(scenarios)]
+        cells = _cells(scenarios, selection, resolver)
+        if one_cell:
+            cells = [shells.the_one(cells)]
+        path = how.out or folder.default_path(context.settings.home, scenarios, how.resume, series)
+        opened = held.enter_context(folder.opened(path, how.resume))
         chosen: Runtime | HarnessError
         try:
             chosen = choose(how.runtime, context, resolver, gpu_request, scenarios)
         except HarnessError as error:
             chosen = error
         yield Scheduler(context, chosen, opened, how.options, cells=cells), cells
+
+
+def _frozen(context: Context, scenario: Scenario, copies: Path) -> Scenario:
+    scenario = project.frozen(scenario, copies)
+    if scenario.snapshot and scenario.snapshot.size >= project.LARGE_BYTES:
+        context.progress.say(
+            f"The project holds {size(scenario.snapshot.size)}. It is copied once, and attempts "
+            "take turns with that copy. Data that is given by `mounts` is not copied at all."
+        )
+    return scenario
 
 
 def report(progress: Progress, paths: Sequence[Path]) -> tuple[Results, Path]:
@@ -170,11 +186,21 @@ def _folder_name(stack: Stack) -> str:
 
 def _plans(context: Context, selection: Selection) -> list[planning.Planned | planning.Refused]:
     resolver = Resolver(context)
-    cells = _cells(_load(selection), selection, resolver)
+    cells = _cells(_load(context, selection), selection, resolver)
     return planning.plan_cells(context, resolver.resolve, cells)
 
 
-def _load(selection: Selection) -> list[Scenario]:
+def _load(context: Context, selection: Selection) -> list[Scenario]:
+    if selection.command_line:
+        scenarios = [scenario_of(selection.command_line, selection.device, selection.repeat)]
+    else:
+        scenarios = _from_files(selection)
+    for notice in (notice for scenario in scenarios for notice in scenario.notices):
+        context.progress.say_once(notice)
+    return scenarios
+
+
+def _from_files(selection: Selection) -> list[Scenario]:
     given: dict[str, Any] = {"device": selection.device, "repeat": selection.repeat}
     overrides = {key: value for key, value in given.items() if value}
     scenarios: dict[str, Scenario] = {}

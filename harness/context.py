@@ -4,9 +4,10 @@ import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Generic, TypeVar
 
+from harness.model import Indexes
 from harness.processes import Processes
 from harness.progress import Progress
 from harness.settings import Settings
@@ -21,6 +22,16 @@ class Context:
     settings: Settings
     progress: Progress = field(default_factory=Progress)
     processes: Processes = field(default_factory=Processes)
+
+    def with_indexes(self, indexes: Indexes) -> "Context":
+        """A project's own go before the user's."""
+        ours = self.settings.network
+        network = replace(
+            ours,
+            extra_indexes=(*indexes.addresses, *ours.extra_indexes),
+            insecure_hosts=(*indexes.trusted_hosts, *ours.insecure_hosts),
+        )
+        return replace(self, settings=replace(self.settings, network=network))
 
     @contextmanager
     def in_parallel(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from dataclasses import astuple, dataclass, field
 from enum import Enum
@@ -18,7 +19,10 @@ FRAMEWORKS = ("torch", "tensorflow", "jax", "nnabla")
 # The axes that are also facts of a stack, in the order that the table shows them.
 STACK_AXES = ("image", *FRAMEWORKS, "python", "cuda", "cudnn", "channel")
 # The experiments of triage that no axis can express.
-Experiment = Literal["cpu", "memory", "without_cudnn"]
+Experiment = Literal["cpu", "without_cudnn"]
+BUILT_IN_METRICS = ("seconds", "peak_host_mib", "peak_gpu_mib")
+PARAMETER = re.compile(r"\{params\.([^{}]*)\}")
+OWN_CUDA = "own"  # the toolkit of whichever CUDA a cell has
 
 
 class Verdict(str, Enum):
@@ -50,6 +54,14 @@ class OutputRule:
 
 
 @dataclass(frozen=True)
+class MetricRule:
+    name: str
+    side: Literal["above", "below"]
+    limit: float  # a multiple of the reference's median, where there is a reference
+    of: Axes | None = None
+
+
+@dataclass(frozen=True)
 class Signature:
     """One failure sought. Every field that is set must hold."""
 
@@ -59,6 +71,57 @@ class Signature:
     signal: str | None = None
     hang: bool = False
     output: OutputRule | None = None
+    silent_for: float | None = None
+    metric: MetricRule | None = None
+
+    @property
+    def reference(self) -> Axes | None:
+        """The axes in which the cell that it compares with differs."""
+        if self.output:
+            return self.output.differs_from
+        return self.metric.of if self.metric else None
+
+
+@dataclass(frozen=True)
+class Success:
+    """Either stops a long run, as passed."""
+
+    text: str | None = None
+    survives: float | None = None
+
+
+@dataclass(frozen=True)
+class Mount:
+    source: str
+    target: str  # a relative one is inside the attempt's folder
+    writable: bool = False
+
+
+@dataclass(frozen=True)
+class Indexes:
+    """Package indexes that go before the user's own."""
+
+    addresses: tuple[str, ...] = ()
+    trusted_hosts: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Requirements:
+    """What a project's own files ask for. Unlike `requires`, their pins may give way."""
+
+    lines: tuple[str, ...] = ()
+    constraints: tuple[str, ...] = ()
+    hashes: tuple[tuple[str, str, str], ...] = ()  # a package, its release, and one file's SHA-256
+    indexes: Indexes = Indexes()
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A project's files as they were when the run began."""
+
+    stamps: Mapping[Path, str]  # each changes whenever its file does
+    size: int
+    is_small: bool  # enough to be sent whole with each attempt
 
 
 @dataclass(frozen=True)
@@ -106,6 +169,30 @@ class Scenario:
     base_image: str | None = None
     experiment: Experiment | None = None
     stops_at_a_failure: bool = False  # where `repeat` is only there to make sure of a pass
+    project: Path | None = None  # its files are among `files`
+    snapshot: Snapshot | None = None
+    mounts: tuple[Mount, ...] = ()
+    requirements: Requirements = Requirements()
+    installs: tuple[tuple[str, ...], ...] = ()  # pip's arguments, for what no index serves
+    toolkit: str | None = None
+    build: tuple[str, ...] = ()
+    success: Success | None = None
+    control_timeout: float | None = None  # None: a short one
+    gpu_count: int = 1
+    metrics: Mapping[str, str] = field(default_factory=dict)  # patterns, by name
+    notices: tuple[str, ...] = ()  # what was left out of the user's files
+
+    @property
+    def has_build(self) -> bool:
+        return bool(self.build or self.installs)
+
+    @property
+    def silent_for(self) -> float | None:
+        return min((each.silent_for for each in self.failure if each.silent_for), default=None)
+
+    @property
+    def is_measured(self) -> bool:
+        return bool(self.metrics) or any(signature.metric for signature in self.failure)
 
 
 def variable_of(axis: str) -> str | None:
@@ -126,6 +213,15 @@ class Cell:
     @property
     def framework(self) -> str | None:
         return next((name for name in FRAMEWORKS if name in self.axes), None)
+
+    @property
+    def command(self) -> tuple[str, ...]:
+        """With its parameters filled in."""
+        values = {name.lower(): value or "" for name, value in self.group("params").items()}
+        return tuple(
+            PARAMETER.sub(lambda found: values.get(found[1].lower(), found[0]), word)
+            for word in self.scenario.command
+        )
 
     def group(self, name: str) -> dict[str, str | None]:
         """The `packages`, `env` or `params` axes, without their prefix."""
@@ -160,6 +256,9 @@ class StackRequest:
     requires: tuple[str, ...] = ()
     wheel: str | None = None  # the path or address of the user's own build of the framework
     custom: Custom = Custom()
+    requirements: Requirements = Requirements()
+    toolkit: str | None = None
+    builds: bool = False  # the project is built on it
 
 
 @dataclass(frozen=True)
@@ -183,6 +282,25 @@ class Package:
     sha256: tuple[str, ...]  # of each file that fits the platform
     size: int = 0  # 0 where the index doesn't say
     url: str | None = None  # only for a file that the package index doesn't serve
+    from_source: bool = False
+
+
+@dataclass(frozen=True)
+class Toolkit:
+    """nvcc, headers and g++."""
+
+    cuda: str
+    conda: tuple[CondaPackage, ...]  # none where the base image is to have them
+
+
+@dataclass(frozen=True)
+class Relaxed:
+    """A pin of the project's that the stack does not meet."""
+
+    name: str
+    asked: str
+    got: str | None  # None where it is left out
+    overridden: bool = False  # by an axis or `requires`; otherwise it could not be met
 
 
 @dataclass(frozen=True)
@@ -199,6 +317,10 @@ class Stack:
     sass: tuple[str, ...] | None = None  # compiled GPU targets, where they are known
     ptx: tuple[str, ...] | None = None
     custom: Custom = Custom()
+    toolkit: Toolkit | None = None
+    builds: bool = False
+    indexes: Indexes = Indexes()
+    relaxed: tuple[Relaxed, ...] = ()
 
     @cached_property
     def id(self) -> str:
@@ -210,6 +332,8 @@ class Stack:
             [package.sha256 for package in self.conda],
             [(package.name, package.version, package.sha256) for package in self.packages],
             *([astuple(self.custom)] if self.custom != Custom() else []),
+            *([[package.sha256 for package in self.toolkit.conda]] if self.toolkit else []),
+            *(["builds"] if self.builds else []),
         )
 
     @property
@@ -238,7 +362,8 @@ class Stack:
     def downloads(self) -> dict[str, int]:
         """File sizes by hash, so that what stacks share is counted once."""
         wheels = {package.sha256[0]: package.size for package in self.packages if package.sha256}
-        return {package.sha256: package.size for package in self.conda} | wheels
+        conda = (*self.conda, *(self.toolkit.conda if self.toolkit else ()))
+        return {package.sha256: package.size for package in conda} | wheels
 
 
 @dataclass(frozen=True)
@@ -257,6 +382,11 @@ class Description:
     libraries: tuple[str, ...] = ()
     base_prefix: str = ""  # the installation that its virtual environment was made from
     from_conda_forge: bool = False  # the framework
+    commit: str | None = None  # that the framework was built from
+    nccl: str | None = None
+    nvcc: str | None = None
+    cuda_home: str | None = None
+    toolkit_libraries: str | None = None  # the folder of that nvcc's runtime library
 
 
 # Hosts
@@ -292,6 +422,16 @@ class Host:
 
 
 @dataclass(frozen=True)
+class View:
+    """A copy of a job's files that outlives it, and is put back as it was before the next."""
+
+    places: tuple[str, ...]  # any one of these names, and one job has it at a time
+    stamps: Mapping[str, str]  # by file
+    build: str | None = None  # the id of the build that the job starts from
+    makes_the_build: bool = False
+
+
+@dataclass(frozen=True)
 class Job:
     """One process for the probe to run."""
 
@@ -302,7 +442,6 @@ class Job:
     watch_modules: tuple[str, ...] = ()
     framework: str | None = None
     adjustment: Literal["to_cpu", "without_cudnn"] | None = None  # made to the framework at import
-    watch_memory: bool = False
     prefix: str = ""  # the stack's environment
     gpus: tuple[Gpu, ...] = ()  # checked for health before it, and after a failure
     sees_gpus: bool = False  # all that `--gpus` names, unless `shared_out`
@@ -311,6 +450,10 @@ class Job:
     network: bool = False
     memory: int | None = None
     shm_size: int | None = None
+    mounts: tuple[Mount, ...] = ()
+    view: View | None = None
+    success: Success | None = None
+    silent_for: float | None = None
 
 
 @dataclass(frozen=True)
@@ -322,6 +465,12 @@ class Raised:
     importing: tuple[str, ...] = ()  # the packages whose import it broke
     in_thread: bool = False
     in_main_process: bool = True
+    in_test: bool = False  # pytest caught it, and failed the test
+    where: str | None = None  # such as `rank 1`
+
+    @property
+    def message(self) -> str:
+        return self.messages[0][1]
 
 
 @dataclass(frozen=True)
@@ -365,6 +514,17 @@ class Attempt:
     unhealthy_after: str | None = None
     shm_full: bool = False
     settings: dict[str, Any] = field(default_factory=dict)
+    silent: bool = False  # that is why it timed out
+    stopped_by: Literal["text", "survives"] | None = None  # its exit code then reads 0
+    peak_host_mib: float | None = None
+    lacks: tuple[str, ...] = ()  # files to send before it can start
+    reused: bool = False  # it is the report of an earlier build
+
+    @property
+    def ending(self) -> Raised | None:
+        """The exception that ended the main process."""
+        own = (r for r in reversed(self.raised) if r.in_main_process)
+        return next((r for r in own if not (r.in_thread or r.in_test)), None)
 
 
 # Results
@@ -394,6 +554,16 @@ class StackFacts:
 
 
 @dataclass(frozen=True)
+class Comparison:
+    """One metric of a reference cell, as measured in turns with the cell that holds this."""
+
+    name: str
+    of: dict[str, str | None]
+    median: float
+    spread: tuple[float, float]
+
+
+@dataclass(frozen=True)
 class CellResult:
     scenario: str
     id: str
@@ -412,6 +582,9 @@ class CellResult:
     expected: tuple[Verdict, ...] | None = None
     notes: tuple[str, ...] = ()
     fingerprint: str | None = None  # of all that the answer depends on
+    spread: dict[str, tuple[float, float]] = field(default_factory=dict)  # least and most
+    comparisons: tuple[Comparison, ...] = ()
+    relaxed: tuple[Relaxed, ...] = ()
 
     def resolved(self, axis: str) -> str | None:
         """The stack's own value on an axis: as seen in the run, or else as locked."""
@@ -430,6 +603,7 @@ class ScenarioFacts:
     name: str
     description: str = ""
     report: str = ""
+    measured: bool = False
 
 
 @dataclass(frozen=True)

@@ -25,3 +25,8 @@ def compiled(pattern: str) -> "regex.Pattern[str]":
 def search(pattern: str, text: str) -> bool:
     """Raises TimeoutError."""
     return bool(compiled(pattern).search(text, timeout=_SECONDS))
+
+
+def first_groups(pattern: str, text: str) -> list[str]:
+    """Of every match. Raises TimeoutError."""
+    return [found[1] or "" for found in compiled(pattern).finditer(text, timeout=_SECONDS)]

@@ -1,6 +1,7 @@
 """Child processes and waits that end when the run is interrupted."""
 
 import contextlib
+import itertools
 import os
 import signal
 import subprocess
@@ -134,16 +135,17 @@ class Processes:
         return False
 
     @contextlib.contextmanager
-    def holding(self, path: Path) -> Iterator[None]:
-        """A lock among threads and among runs."""
-        path.parent.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(path)
-        while not lock.is_locked:
+    def holding(self, *paths: Path) -> Iterator[Path]:
+        """A lock among threads and among runs: the first of these that is free."""
+        for path in itertools.cycle(paths):
             self.check()
+            path.parent.mkdir(parents=True, exist_ok=True)
+            lock = FileLock(path)
             with contextlib.suppress(Timeout):
-                lock.acquire(timeout=POLL_SECONDS)
+                lock.acquire(timeout=POLL_SECONDS if path == paths[-1] else 0)
+                break
         try:
-            yield
+            yield path
         finally:
             lock.release()
 
@@ -173,7 +175,7 @@ def _end(process: subprocess.Popen[bytes], feeder: _Feeder | None) -> None:
     try:
         process.wait(_GRACE_SECONDS)
     except subprocess.TimeoutExpired:
-        _signal(process, signal.SIGKILL)
+        _signal(process, getattr(signal, "SIGKILL", signal.SIGTERM))  # Windows has no SIGKILL.
         process.wait()
 
 

@@ -40,6 +40,16 @@ def size(byte_count: int) -> str:
     return f"{byte_count / (1 << 10):.0f} KiB"
 
 
+def number_text(value: float) -> str:
+    """Three digits, or all of those before the point."""
+    return f"{value:,.0f}" if 100 <= abs(value) < 1e9 else f"{value:.3g}"
+
+
+def with_spread(median: float, spread: tuple[float, float] | None) -> str:
+    low, high = map(number_text, spread or (median, median))
+    return number_text(median) + (f" ({low} to {high})" if low != high else "")
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
 

@@ -1,7 +1,8 @@
-"""Versions as text: releases (`1.13.1`), series (`1.13`) and ranges (`>=1.4,<1.8`)."""
+"""Versions as text: releases (`1.13.1`), series (`1.13`), ranges (`>=1.4,<1.8`) and nightlies."""
 
 import re
 from collections.abc import Iterable
+from datetime import date
 from functools import lru_cache
 
 from packaging.specifiers import SpecifierSet
@@ -9,6 +10,10 @@ from packaging.version import InvalidVersion, Version
 
 parse = lru_cache(maxsize=8192)(Version)
 _specifiers = lru_cache(maxsize=1024)(SpecifierSet)
+
+# These name another release from one day to the next.
+LATEST, NIGHTLY = MOVING = ("latest", "nightly")
+DATE = re.compile(r"\d{4}-\d\d-\d\d")
 
 
 def is_version(text: str) -> bool:
@@ -27,6 +32,24 @@ def is_series(text: str) -> bool:
     return re.fullmatch(r"\d+(\.\d+)?", text) is not None
 
 
+def is_open(text: str) -> bool:
+    """Whether it takes a list of releases to tell which one it names."""
+    return is_series(text) or text in MOVING
+
+
+def night_of(version: str) -> date | None:
+    """`2.6.0.dev20241101` is the nightly of that day."""
+    day = str(parse(version).dev) if is_version(version) else ""
+    try:
+        return date(int(day[:4]), int(day[4:6]), int(day[6:])) if len(day) == 8 else None
+    except ValueError:
+        return None
+
+
+def is_nightly_range(text: str) -> bool:
+    return is_range(text) and bool(DATE.search(text) or re.search(r"\.dev\d{8}", text))
+
+
 def leading(text: str, parts: int) -> str:
     """`leading("10.0.130", 2)` is `10.0`."""
     return ".".join(map(str, parse(text).release[:parts]))
@@ -35,6 +58,11 @@ def leading(text: str, parts: int) -> str:
 def fits(wanted: str, actual: str) -> bool:
     """Whether `actual` lies in the range, or begins with the numbers, that `wanted` gives."""
     have = parse(actual)
+    if wanted in MOVING:
+        return False  # It takes the other releases to tell.
+    if is_range(wanted) and DATE.search(wanted):
+        night = night_of(actual)
+        return bool(night) and _specifiers(wanted.replace("-", "")).contains(f"{night:%Y%m%d}")
     if is_range(wanted):
         return _specifiers(wanted).contains(have, prereleases=True)
     want = parse(wanted)
@@ -50,6 +78,10 @@ def fits(wanted: str, actual: str) -> bool:
 
 def select(wanted: str, available: Iterable[str]) -> str | None:
     """The release that `wanted` names: itself, or else the newest final one of its series."""
+    if wanted == LATEST:
+        return next(reversed(in_range(">=0", available)), None)
+    if wanted == NIGHTLY:
+        return max(filter(night_of, available), key=lambda v: (night_of(v), parse(v)), default=None)
     fitting = [version for version in available if fits(wanted, version)]
     if not is_series(wanted):
         for version in fitting:
@@ -59,8 +91,12 @@ def select(wanted: str, available: Iterable[str]) -> str | None:
 
 
 def in_range(wanted: str, available: Iterable[str]) -> list[str]:
-    final = {version for version in available if not parse(version).is_prerelease}
-    return sorted((version for version in final if fits(wanted, version)), key=parse)
+    """Final releases, or for a range of nightlies, nightlies."""
+    if is_nightly_range(wanted):
+        kind = set(filter(night_of, available))
+    else:
+        kind = {version for version in available if not parse(version).is_prerelease}
+    return sorted((version for version in kind if fits(wanted, version)), key=parse)
 
 
 def distance(one: str, other: str) -> tuple[int, ...]:

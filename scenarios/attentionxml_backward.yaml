@@ -40,7 +40,7 @@ failure:
   exception: RuntimeError
   text: CUDNN_STATUS_EXECUTION_FAILED
 
-timeout: 900    # for the CPU control; a GPU takes seconds
+control_timeout: 900    # a GPU takes seconds
 
 matrix:
   include:

@@ -31,6 +31,7 @@ class Build:
     ptx: tuple[str, ...] | None = None
     oldest_cudnn: str | None = None  # that it can load, where its dependencies allow a range
     needs: tuple[str, ...] = ()  # requirements that it doesn't declare, or only in an extra
+    index: str | None = None  # for a nightly of PyTorch's, the folder that holds it
     provenance: tables.Provenance = tables.NO_PROVENANCE
 
     def __str__(self) -> str:

@@ -42,6 +42,12 @@ def predates(cuda: str, capability: str) -> bool:
     return bool(newest and versions.parse(newest).major < versions.parse(capability).major)
 
 
+def devel_image(cuda: str) -> tuple[str, bool] | None:
+    """NVIDIA's image with this CUDA's nvcc, and whether Docker Hub still lists it."""
+    row = next((row for row in tables.rows("devel_images") if row["cuda"] == cuda), None)
+    return (f"nvidia/cuda:{row['tag']}", row["listed"] == "yes") if row else None
+
+
 def driver_needed(cuda: str) -> str:
     toolkit = toolkits().get(cuda)
     if toolkit is None:

@@ -1,15 +1,19 @@
 import sys
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING
 
 import click
 
 from harness.cli import options
+from harness.cli.selection import Selecting, selecting
 from harness.errors import ExitCode
 
+if TYPE_CHECKING:
+    from harness.api import Selection
 
-@click.command()
-@options.one_scenario
+
+@click.command(cls=Selecting)
+@selecting(several=False)
 @options.machine
 @options.repeat
 @click.option(
@@ -21,12 +25,9 @@ from harness.errors import ExitCode
 @options.output_format
 @options.settings
 def export(
-    scenario: Path,
-    only: tuple[str, ...],
-    device: Literal["gpu", "cpu"] | None,
+    selection: "Selection",
     runtime: str,
     gpus: str,
-    repeat: int | None,
     out: Path | None,
     output_format: str,
     **settings: str | None,
@@ -41,9 +42,9 @@ def export(
     context = options.context_of(settings)
     bundle, results, folder = api.export(
         context,
-        api.Selection([scenario], only, device, repeat),
+        selection,
         api.Execution(runtime, gpus),
-        out or Path(f"{scenario.stem}-bundle"),
+        out or Path(f"{selection.paths[0].stem if selection.paths else Path.cwd().name}-bundle"),
     )
     context.progress.say("" if bundle else "\nNo cell could be run, so nothing was written.\n")
     show(results, output_format, None if bundle else folder, bundle)

@@ -1,5 +1,6 @@
 """The options that several commands share."""
 
+import contextlib
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-def _together(*options: Callable[[F], F]) -> Callable[[F], F]:
+def together(*options: Callable[[F], F]) -> Callable[[F], F]:
     def decorate(command: F) -> F:
         for option in reversed(options):
             command = option(command)
@@ -29,34 +30,8 @@ def _setting(name: str, metavar: str, help: str) -> Callable[[F], F]:
     return click.option(f"--{name}", metavar=metavar, envvar=variable, show_envvar=True, help=help)
 
 
-_which_cells: list[Callable[[Any], Any]] = [
-    click.option(
-        "--only", multiple=True, metavar="AXIS=VALUE", help="Keep only these cells. Repeatable."
-    ),
-    click.option(
-        "--device",
-        type=click.Choice(["gpu", "cpu"], case_sensitive=False),
-        help="Use this device, whatever the scenario says.",
-    ),
-]
-
-
-def selection(command: F) -> F:
-    scenarios = click.argument(
-        "scenarios", nargs=-1, required=True, metavar="SCENARIO...", type=click.Path(path_type=Path)
-    )
-    decorate: Callable[[F], F] = _together(scenarios, *_which_cells)
-    return decorate(command)
-
-
-def one_scenario(command: F) -> F:
-    scenario = click.argument("scenario", type=click.Path(path_type=Path))
-    decorate: Callable[[F], F] = _together(scenario, *_which_cells)
-    return decorate(command)
-
-
 def machine(command: F) -> F:
-    decorate: Callable[[F], F] = _together(
+    decorate: Callable[[F], F] = together(
         click.option(
             "--runtime",
             type=click.Choice(
@@ -74,7 +49,7 @@ def machine(command: F) -> F:
 
 
 def settings(command: F) -> F:
-    decorate: Callable[[F], F] = _together(
+    decorate: Callable[[F], F] = together(
         _setting("home", "DIR", "Where caches and runs are kept."),
         _setting("platform", "NAME", "The stacks' machine: x86_64 (default) or aarch64."),
         _setting("base-image", "IMAGE", "A Debian 12 image to build on."),
@@ -89,6 +64,7 @@ repeat = click.option("--repeat", type=click.IntRange(min=1), help="Attempts for
 results_folder = click.option(
     "--out", metavar="DIR", type=click.Path(path_type=Path), help="Where results.json and logs go."
 )
+metrics = click.option("--metrics", is_flag=True, help="Show each cell's time and peak memory.")
 output_format = click.option(
     "--format",
     "output_format",
@@ -110,6 +86,9 @@ def context_of(given: dict[str, str | None]) -> "Context":
     home = Path(given["home"] or default_home()).expanduser().resolve()
     try:
         home.mkdir(parents=True, exist_ok=True)
+        # So that one inside a project is not taken for a part of it.
+        with contextlib.suppress(OSError):
+            (home / ".harness-home").touch()
     except OSError as error:
         raise BadInput(f"can't use {home} as HARNESS_HOME: {error.strerror}") from error
     return Context(

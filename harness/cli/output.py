@@ -17,6 +17,8 @@ def show(
     output_format: str,
     folder: Path | None = None,
     outcome: Triage | Bundle | None = None,
+    *,
+    metrics: bool = False,
 ) -> None:
     """`folder` is what the logs' paths are relative to."""
     if output_format == "json":
@@ -32,7 +34,7 @@ def show(
     elif outcome:
         text = bundle.render(outcome, results)
     else:
-        text = table.render(results, colour=colour)
+        text = table.render(results, colour=colour, metrics=metrics)
     encoding = sys.stdout.encoding or "utf-8"
     click.echo(text.encode(encoding, errors="replace").decode(encoding), nl=False)
     if folder:

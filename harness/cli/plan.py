@@ -1,20 +1,21 @@
 import sys
-from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING
 
 import click
 
 from harness.cli import options
+from harness.cli.selection import Selecting, selecting
+
+if TYPE_CHECKING:
+    from harness.api import Selection
 
 
-@click.command()
-@options.selection
+@click.command(cls=Selecting)
+@selecting(several=True)
 @options.output_format
 @options.settings
 def plan(
-    scenarios: tuple[Path, ...],
-    only: tuple[str, ...],
-    device: Literal["gpu", "cpu"] | None,
+    selection: "Selection",
     output_format: str,
     **settings: str | None,
 ) -> None:
@@ -23,6 +24,6 @@ def plan(
     from harness.cli.output import show
     from harness.verdicts.expectations import exit_code
 
-    results = api.plan(options.context_of(settings), api.Selection(scenarios, only, device))
+    results = api.plan(options.context_of(settings), selection)
     show(results, output_format)
     sys.exit(exit_code(results))

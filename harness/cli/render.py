@@ -1,24 +1,26 @@
 import json
 import sys
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING
 
 import click
 
 from harness.cli import options
+from harness.cli.selection import Selecting, selecting
+
+if TYPE_CHECKING:
+    from harness.api import Selection
 
 
-@click.command()
-@options.selection
+@click.command(cls=Selecting)
+@selecting(several=True)
 @click.option(
     "--out", required=True, metavar="DIR", type=click.Path(path_type=Path), help="Where to write."
 )
 @options.output_format
 @options.settings
 def render(
-    scenarios: tuple[Path, ...],
-    only: tuple[str, ...],
-    device: Literal["gpu", "cpu"] | None,
+    selection: "Selection",
     out: Path,
     output_format: str,
     **settings: str | None,
@@ -30,7 +32,7 @@ def render(
     from harness.verdicts.expectations import exit_code
 
     context = options.context_of(settings)
-    results, folders = api.render(context, api.Selection(scenarios, only, device), out)
+    results, folders = api.render(context, selection, out)
     for cell in results.cells:
         if cell.verdict:
             context.progress.say(f"{axes_text(cell.axes)}: {cell.verdict}: {cell.reason}")

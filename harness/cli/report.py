@@ -10,8 +10,9 @@ from harness.cli import options
 @click.argument(
     "paths", nargs=-1, required=True, metavar="RESULTS...", type=click.Path(path_type=Path)
 )
+@options.metrics
 @options.output_format
-def report(paths: tuple[Path, ...], output_format: str) -> None:
+def report(paths: tuple[Path, ...], metrics: bool, output_format: str) -> None:
     """Merge and print earlier results.
 
     Each of RESULTS is a results.json, or the folder that holds one.
@@ -22,5 +23,5 @@ def report(paths: tuple[Path, ...], output_format: str) -> None:
     from harness.verdicts.expectations import exit_code
 
     results, folder = api.report(Progress(), paths)
-    show(results, output_format, folder)
+    show(results, output_format, folder, metrics=metrics)
     sys.exit(exit_code(results))

@@ -1,38 +1,44 @@
 import sys
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING
 
 import click
 
 from harness.cli import options
+from harness.cli.selection import Selecting, selecting
 from harness.errors import ExitCode
 
+if TYPE_CHECKING:
+    from harness.api import Selection
 
-@click.command()
-@options.selection
+
+@click.command(cls=Selecting)
+@selecting(several=True)
 @options.machine
 @click.option("--jobs", "-j", type=click.IntRange(min=1), default=1, help="Cells to run at once.")
 @options.repeat
 @click.option("--no-control", is_flag=True, help="With no GPU, build nothing and skip the CPU run.")
 @click.option("--resume", is_flag=True, help="Keep earlier results that still hold.")
 @options.results_folder
+@options.metrics
 @options.output_format
 @options.settings
 def run(
-    scenarios: tuple[Path, ...],
-    only: tuple[str, ...],
-    device: Literal["gpu", "cpu"] | None,
+    selection: "Selection",
     runtime: str,
     gpus: str,
     jobs: int,
-    repeat: int | None,
     no_control: bool,
     resume: bool,
     out: Path | None,
+    metrics: bool,
     output_format: str,
     **settings: str | None,
 ) -> None:
-    """Build the stacks, run the cells, and print the table."""
+    """Build the stacks, run the cells, and print the table.
+
+    With no scenario file: harness run --torch 1.2.0,1.13.1 -- python train.py
+    """
     from harness import api
     from harness.cli.output import show
     from harness.running.cell import Options
@@ -40,7 +46,7 @@ def run(
 
     context = options.context_of(settings)
     how = api.Execution(runtime, gpus, out, resume, Options(jobs, control=not no_control))
-    results, folder = api.run(context, api.Selection(scenarios, only, device, repeat), how)
+    results, folder = api.run(context, selection, how)
     context.progress.say("")
-    show(results, output_format, folder)
+    show(results, output_format, folder, metrics=metrics)
     sys.exit(ExitCode.INTERRUPTED if context.processes.stop.is_set() else exit_code(results))

@@ -5,10 +5,12 @@ from typing import Literal
 import click
 
 from harness.cli import options
+from harness.cli.selection import which_cells
 
 
 @click.command()
-@options.one_scenario
+@click.argument("scenario", type=click.Path(path_type=Path))
+@options.together(*which_cells)
 @click.argument("command", nargs=-1, metavar="[-- COMMAND...]")
 @options.machine
 @options.settings

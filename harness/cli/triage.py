@@ -1,15 +1,19 @@
 import sys
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING
 
 import click
 
 from harness.cli import options
+from harness.cli.selection import Selecting, selecting
 from harness.errors import ExitCode
 
+if TYPE_CHECKING:
+    from harness.api import Selection
 
-@click.command()
-@options.one_scenario
+
+@click.command(cls=Selecting)
+@selecting(several=False)
 @options.machine
 @options.repeat
 @click.option(
@@ -23,12 +27,9 @@ from harness.errors import ExitCode
 @options.output_format
 @options.settings
 def triage(
-    scenario: Path,
-    only: tuple[str, ...],
-    device: Literal["gpu", "cpu"] | None,
+    selection: "Selection",
     runtime: str,
     gpus: str,
-    repeat: int | None,
     max_stacks: int,
     out: Path | None,
     output_format: str,
@@ -43,7 +44,6 @@ def triage(
     from harness.verdicts.expectations import exit_code
 
     context = options.context_of(settings)
-    selection = api.Selection([scenario], only, device, repeat)
     found, results, folder = api.triage(
         context, selection, api.Execution(runtime, gpus, out), max_stacks
     )

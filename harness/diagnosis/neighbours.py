@@ -59,8 +59,8 @@ class Neighbours:
         ]
 
     def of_the_matrix(self) -> Iterator[Idea]:
-        rules = (signature.output for signature in self._findings.start.plan.cell.scenario.failure)
-        references = [{**self._axes, **rule.differs_from} for rule in rules if rule]
+        signatures = self._findings.start.plan.cell.scenario.failure
+        references = [{**self._axes, **each.reference} for each in signatures if each.reference]
         stacks = [with_stack_of(self._axes, cell.axes) for cell in self._matrix]
         stacks.sort(key=lambda axes: len(axes.items() ^ self._axes.items()))
         for axes in (*references, *stacks):

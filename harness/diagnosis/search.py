@@ -84,7 +84,9 @@ class Search:
         if self.host is None:
             return True
         try:
-            gpus = placement.place(self.host, plan.cell.axes, plan.stack.cuda)
+            gpus = placement.place(
+                self.host, plan.cell.axes, plan.stack.cuda, plan.cell.scenario.gpu_count
+            )
         except Unavailable as error:
             self._refusals.append(str(error))
             return False

@@ -58,9 +58,8 @@ class _Experiments:
         self.findings = Findings(self._first)
 
     def again(self) -> None:
-        watch: dict[str, Any] = {"experiment": "memory"} if self._first.on_gpu else {}
         for name, repeat in _AGAIN.items():
-            run = self._run(name, repeat=repeat, stops_at_a_failure=False, **watch)
+            run = self._run(name, repeat=repeat, stops_at_a_failure=False)
             self.findings.again.append(run)
             if not run.passed and run.failures in (0, run.attempts):
                 return
@@ -73,7 +72,7 @@ class _Experiments:
             findings.without_cudnn = self._run("cuDNN off", experiment="without_cudnn")
         variables = _ON_DEMAND.get(stack.framework or "", {})
         if not variables.items() <= self._variables().items():
-            findings.on_demand = self._run("memory on demand", variables, experiment="memory")
+            findings.on_demand = self._run("memory on demand", variables)
         self._architectures()
 
     def _variables(self) -> Axes:
@@ -101,8 +100,7 @@ class _Experiments:
         scenarios = []
         if self._first.on_gpu and findings.cpu_failure:
             scenarios.append(self._scenario("stacks on the CPU", device="cpu", experiment="cpu"))
-        is_full = findings.watched and findings.watched.nearly_full
-        scenarios.append(self._scenario("stacks", **({"experiment": "memory"} if is_full else {})))
+        scenarios.append(self._scenario("stacks"))
         around = Neighbours(
             findings, matrix, self._gpu(), self._scheduler.runtime.resolver.releases
         )

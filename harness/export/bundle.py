@@ -12,6 +12,7 @@ from harness.export import public, report
 from harness.export.public import Public
 from harness.export.scrub import Scrubber
 from harness.model import Bundle, Cell, Device, Removal, Stack, Verdict
+from harness.running import build
 from harness.running.attempts import code_job
 from harness.running.scheduler import Scheduler
 from harness.runtimes import recipe, standalone
@@ -42,13 +43,21 @@ def export(scheduler: Scheduler, cells: Sequence[Cell], out: Path) -> Bundle | N
 
     stack = _stack_to_build(scheduler, run)
     stack = replace(stack, custom=shown.plan.stack.custom)
-    job = code_job(shown.plan.cell, _device(run))
-    last = [recipe.code_layer(bool(job.files))]
+    cell = shown.plan.cell
+    defaults = _toolkit_variables(scheduler, run)
+    job = standalone.in_a_container(code_job(cell, _device(run), defaults))
+    last = [
+        recipe.code_layer(
+            context.with_indexes(stack.indexes), bool(job.files), cell.scenario.has_build
+        )
+    ]
     stack, base = _with_public_images(scheduler, stack, shown.scrub)
     recipes = recipe.whole(context, stack, base, last)
     files = {name: _scrubbed(name, source, shown.scrub) for name, source in recipes.items()}
     removals = [*shown.removals, *(Removal(n, "edited") for n in files if files[n] != recipes[n])]
     files |= standalone.files_of(job, settable=("HARNESS_DEVICE", *shown.variables))
+    if cell.scenario.has_build:
+        files[standalone.BUILD_SCRIPT] = standalone.build_script(build.job_of(cell, defaults))
     files[LOG] = shown.scrub(printable(run.log.replace("\r", "\n"))).encode()
 
     same = _ending(again, shown) == _ending(run, shown) if again else None
@@ -68,6 +77,12 @@ def export(scheduler: Scheduler, cells: Sequence[Cell], out: Path) -> Bundle | N
     except OSError as error:
         raise HarnessError(f"can't write to {out}: {error.strerror}") from error
     return bundle
+
+
+def _toolkit_variables(scheduler: Scheduler, run: Run) -> dict[str, str]:
+    """Without its place, which the image sets for itself."""
+    variables = scheduler.runner.trial(run.plan).variables if run.plan.request.toolkit else {}
+    return {name: value for name, value in variables.items() if "/" not in value}
 
 
 def _run_as_exported(scheduler: Scheduler, shown: Public) -> Run:

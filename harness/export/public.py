@@ -56,6 +56,10 @@ def version_of(plan: Planned, log: str, others: Sequence[Cell], network: Network
         files=dict(files()),
         command=tuple(cleaned("command", word) for word in scenario.command),
         setup=tuple(cleaned("setup", line) for line in scenario.setup),
+        build=tuple(cleaned("build", line) for line in scenario.build),
+        installs=tuple(
+            tuple(cleaned("requirements", word) for word in each) for each in scenario.installs
+        ),
         env={name: value and cleaned(name, value) for name, value in scenario.env.items()},
     )
     axes = {
@@ -90,7 +94,8 @@ def _scrubber(plan: Planned, texts: list[str], network: Network, cells: list[Cel
     variables = [scenario.env, *(cell.axes for cell in cells)]
     given = [value for each in variables for value in secrets.in_variables(each).values()]
     values = [value for each in variables for value in each.values()]
-    values += [*scenario.setup, *scenario.requires]
+    values += [*scenario.setup, *scenario.requires, *scenario.build]
+    values += [*scenario.requirements.indexes.addresses, *map(shlex.join, scenario.installs)]
     values += [*network.index_variables.values(), *network.proxies.values()]
     texts = [*texts, shlex.join(scenario.command), *filter(None, values)]
     of_the_host = secrets.in_variables(os.environ).values()

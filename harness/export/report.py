@@ -1,12 +1,14 @@
 """A bundle's README, which is also the report to paste. No I/O but reading the code."""
 
+import shlex
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from harness import __version__
 from harness.diagnosis.findings import Run
 from harness.export.public import Public, axes_of, text_of
 from harness.export.secrets import REMOVED
-from harness.model import FRAMEWORKS, Bundle, Device, Scenario, Stack, Verdict, variable_of
+from harness.model import FRAMEWORKS, Bundle, Cell, Device, Scenario, Stack, Verdict, variable_of
 from harness.reports.markdown import block, code, table
 from harness.running.evidence import output_in
 from harness.runtimes import recipe, standalone
@@ -25,6 +27,8 @@ _FACTS = {
     "python": "Python",
     "cuda": "CUDA",
     "cudnn": "cuDNN",
+    "toolkit": "nvcc",
+    "commit": "commit",
     "gpu": "GPU",
     "driver": "driver",
 }
@@ -37,7 +41,14 @@ def commands(scenario: Scenario, device: Device, stack: Stack) -> tuple[str, ...
     flags += [] if scenario.network else ["--network none"]
     if scenario.memory:
         flags += [f"--{name} {_bytes(scenario.memory)}" for name in ("memory", "memory-swap")]
+    for number, mount in enumerate(scenario.mounts):
+        bind = standalone.bind(number, replace(mount, source=_stand_in_for(number)))
+        flags.append(f"--mount {shlex.quote(bind)}")
     return (f"docker build {image}--tag repro .", f"docker run {' '.join(flags)} repro")
+
+
+def _stand_in_for(mount: int) -> str:
+    return f"/YOUR/DATA/{mount + 1}"
 
 
 def _hides_its_image(stack: Stack) -> bool:
@@ -71,6 +82,8 @@ def warnings(
         yield "The log is from a virtual environment with the same lock, not from this image."
     if _hides_its_image(stack):
         yield "The image's name holds a user name, so whoever builds this must be told it."
+    for number, mount in enumerate(run.plan.cell.scenario.mounts):
+        yield f"It lacks mounted data. {_stand_in_for(number)} stands for that at: {mount.target}"
     for wheel in filter(None, map(uv.local_file, stack.packages)):
         yield f"A wheel was copied as it is, and not looked into: {wheel.name}"
 
@@ -85,7 +98,7 @@ def render(bundle: Bundle, run: Run, runs: Sequence[Run], shown: Public, stack: 
         "\n".join(map(_warning, bundle.warnings)),
         "## Stack",
         table(["part", "version"], [[part, code(scrub(value))] for part, value in _facts(run)]),
-        *_code(scenario),
+        *_code(shown.plan.cell),
         *_output(run, shown),
         *_other_cells([each for each in runs if each is not run], shown),
         "## To run it",
@@ -124,14 +137,15 @@ def _facts(run: Run) -> Iterator[tuple[str, str]]:
             yield code(name), version
 
 
-def _code(scenario: Scenario) -> Iterator[str]:
+def _code(cell: Cell) -> Iterator[str]:
+    scenario = cell.scenario
     yield "## Code"
     name = scenario.command[-1].removeprefix("./")
     text = text_of(scenario.files[name]) if name in scenario.files else None
     if text and len(text) <= _MOST_CODE:
         yield block(text, "python" if name.endswith(".py") else "text")
     yield (
-        f"`{standalone.SCRIPT}` sets the variables and runs {code(' '.join(scenario.command))}"
+        f"`{standalone.SCRIPT}` sets the variables and runs {code(' '.join(cell.command))}"
         + (f" in a copy of `{standalone.CODE}/`." if scenario.files else ".")
     )
 
@@ -163,6 +177,10 @@ def _how_to_run(run: Run, shown: Public, stack: Stack) -> Iterator[str]:
         yield f"This cell has {code(axes_text(own))}."
     if run.timed_out or any(s.hang for s in cell.scenario.failure):
         yield f"The harness stops it after {cell.scenario.timeout:g} s. Nothing here does."
+    if cell.scenario.success:
+        yield "Where it does not fail it may run for a long time. The harness stops it early."
+    if cell.scenario.has_build:
+        yield f"`docker build` runs `{standalone.BUILD_SCRIPT}`, so a failed build shows there."
     if cell.scenario.device == "gpu":
         yield "`--env HARNESS_DEVICE=cpu` or `=cuda` sets the device, where the code reads it."
     for name in shown.variables:

@@ -20,30 +20,42 @@ _QUIET_SECONDS = 5
 @contextlib.contextmanager
 def reserved(context: Context, choices: Sequence[tuple[Gpu, ...]]) -> Iterator[tuple[Gpu, ...]]:
     """Waits until all the GPUs of one of the choices are free, and holds them."""
+    names = [[gpu.uuid for gpu in gpus] for gpus in choices]
+    with _held(context, names, "a GPU that another attempt is using") as chosen:
+        yield choices[chosen]
+
+
+def measuring(context: Context) -> contextlib.AbstractContextManager[int]:
+    """One cell is measured at a time. It is taken before any GPU."""
+    return _held(context, [["measuring"]], "another run to end its measurement")
+
+
+@contextlib.contextmanager
+def _held(context: Context, choices: Sequence[Sequence[str]], what: str) -> Iterator[int]:
     started = time.monotonic()
     while True:
-        for gpus in choices:
+        for number, names in enumerate(choices):
             with contextlib.ExitStack() as held:
                 # In one order, so that two runs don't keep taking half each.
-                if all(_take(held, uuid) for uuid in sorted(gpu.uuid for gpu in gpus)):
-                    yield gpus
+                if all(_take(held, name) for name in sorted(names)):
+                    yield number
                     return
         if time.monotonic() - started > _QUIET_SECONDS:
-            context.progress.say_once("Waiting for a GPU that another attempt is using")
+            context.progress.say_once(f"Waiting for {what}")
         context.processes.stop.wait(POLL_SECONDS)
         context.processes.check()
 
 
-def _take(held: contextlib.ExitStack, uuid: str) -> bool:
+def _take(held: contextlib.ExitStack, name: str) -> bool:
     try:
         with contextlib.suppress(FileExistsError):
             _FOLDER.mkdir()
             _FOLDER.chmod(0o777)
-        lock: BaseFileLock = FileLock(_FOLDER / f"{uuid}.lock", mode=0o666)
+        lock: BaseFileLock = FileLock(_FOLDER / f"{name}.lock", mode=0o666)
         lock.acquire(blocking=False)
     except Timeout:
         return False
     except OSError as error:
-        raise HarnessError(f"the GPU can't be locked in {_FOLDER}: {error.strerror}") from error
+        raise HarnessError(f"no lock can be taken in {_FOLDER}: {error.strerror}") from error
     held.callback(lock.release)
     return True

@@ -8,7 +8,7 @@ from harness.model import Axes, Gpu, Host, Stack
 NO_GPU = "no GPU is available here"
 
 
-def place(host: Host, axes: Axes, stack_cuda: str | None) -> tuple[Gpu, ...]:
+def place(host: Host, axes: Axes, stack_cuda: str | None, count: int = 1) -> tuple[Gpu, ...]:
     """The host's GPUs that fit the cell. Raises `Unavailable` where none does."""
     if not host.gpus:
         raise Unavailable(NO_GPU)
@@ -21,6 +21,9 @@ def place(host: Host, axes: Axes, stack_cuda: str | None) -> tuple[Gpu, ...]:
         names = ", ".join(dict.fromkeys(gpu.name for gpu in host.gpus))
         hint = "" if gpus.is_known(model) else "; the catalog knows no GPU of that name either"
         raise Unavailable(f"it asks for the GPU {model}, and this machine has {names}{hint}")
+    if len(fitting) < count:
+        which = "" if fitting == host.gpus else f" of the model {model}"
+        raise Unavailable(f"it asks for {count} GPUs, and this run has {len(fitting)}{which}")
     if stack_cuda and host.driver_cuda and not cuda.driver_runs(host.driver_cuda, stack_cuda):
         raise Unavailable(
             f"CUDA {stack_cuda} needs {cuda.driver_needed(stack_cuda)}, and this machine's "

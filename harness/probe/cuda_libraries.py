@@ -21,11 +21,28 @@ def mapped_cuda() -> "str | None":
     return next((name.group(1) for name in names if name), None)
 
 
+def nccl_version(number: int) -> str:
+    major, rest = divmod(number, 10000 if number >= 20900 else 1000)
+    return "{}.{}.{}".format(major, *divmod(rest, 100))
+
+
+def mapped_nccl() -> "str | None":
+    """A framework tells the version that it was built with, not the one that it loaded."""
+    for path in loaded.nvidia_libraries():
+        number = ctypes.c_int()
+        if os.path.basename(path).startswith("libnccl.so"):
+            ask = getattr(ctypes.CDLL(path), "ncclGetVersion", None)
+            if ask and ask(ctypes.byref(number)) == 0:
+                return nccl_version(number.value)
+    return None
+
+
 def load(built_for_cuda: "str | None", built_for_cudnn: "str | None") -> "dict[str, object]":
     """Opens those that a framework would open on a GPU. Each is None where it can't be found."""
     cudnn_majors = [str(built_for_cudnn).split(".")[0]] if built_for_cudnn else ["9", "8", "7"]
     runtime = _open(["libcudart.so." + each for each in _runtime_names(built_for_cuda)])
     cudnn = _open(["libcudnn.so." + major for major in cudnn_majors])
+    _open(["libnccl.so.2"])
     if cudnn:
         cudnn.cudnnGetVersion.restype = ctypes.c_size_t
     return {

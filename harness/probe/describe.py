@@ -5,9 +5,11 @@ import glob
 import json
 import os
 import re
+import shutil
+import subprocess
 import sys
 
-from . import frameworks, loaded
+from . import cuda_libraries, frameworks, loaded
 
 
 def top_level_modules(metadata: str) -> "dict[str, str]":
@@ -34,6 +36,31 @@ def is_from_conda_forge(framework: str, metadata: str) -> bool:
     return False
 
 
+def toolkit() -> "dict[str, object]":
+    """The nvcc that a build would find."""
+    homes = filter(None, [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH")])
+    folders = [
+        *(home + "/bin" for home in homes),
+        os.environ.get("PATH", ""),
+        "/usr/local/cuda/bin",
+    ]
+    nvcc = shutil.which("nvcc", path=os.pathsep.join(folders))
+    try:
+        said = subprocess.check_output([nvcc, "--version"]).decode() if nvcc else ""
+    except (OSError, subprocess.CalledProcessError):
+        return {}
+    version = re.search(r"release (\d+\.\d+)", said)
+    if not (nvcc and version):
+        return {}
+    home = os.path.dirname(os.path.dirname(nvcc))
+    runtime = os.path.realpath(os.path.join(home, "lib64", "libcudart.so"))
+    return {
+        "nvcc": version.group(1),
+        "cuda_home": home,
+        "toolkit_libraries": os.path.dirname(runtime),
+    }
+
+
 def main(candidates: "list[str]") -> None:
     """The first of the candidates that is installed is taken for the stack's framework."""
     distributions = loaded.distributions()
@@ -50,6 +77,8 @@ def main(candidates: "list[str]") -> None:
             metadata = distributions[installed[0]][1]
             description["from_conda_forge"] = is_from_conda_forge(name, metadata)
             break
+    description.update(toolkit())
+    description["nccl"] = cuda_libraries.mapped_nccl() or description.get("nccl")
     description["libraries"] = loaded.nvidia_libraries()
     print("\n" + json.dumps(description))
 

@@ -82,6 +82,14 @@ class Driver:
         self.call("cuCtxSetCurrent", context)
         self.call("cuCtxSynchronize")
 
+    def wait_for(self, device: int, context: "c_void_p | None") -> None:
+        """Leaves the code's own context current, since the code may go on."""
+        current = c_void_p()
+        self.call("cuCtxGetCurrent", byref(current))
+        self.synchronize(device, context)
+        if current.value:
+            self.call("cuCtxSetCurrent", current)
+
     def exercise(self, device: int) -> None:
         """Does a little real work, which a wedged GPU can't."""
         self.synchronize(device)

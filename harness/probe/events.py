@@ -1,7 +1,7 @@
 """Sums up what the hooks of an attempt's processes wrote."""
 
 import ast
-from typing import Any, Dict, Iterator
+from typing import Any, Dict, Iterator, Optional
 
 _MAX_RAISED = 20
 
@@ -15,8 +15,9 @@ def _read(path: str) -> Iterator[Dict[str, Any]]:
                 continue  # Its writer was killed halfway.
 
 
-def summarise(path: str, own_prefix: str) -> Dict[str, Any]:
-    facts: Dict[str, Any] = {}
+def summarise(path: str, own_prefix: str, built: Optional[str]) -> Dict[str, Any]:
+    """`built` is the environment of the project's build, which lies on top of the stack's own."""
+    facts: Dict[str, Any] = {"peak_kib": 0}
     main_pid = None
     running, prefixes, libraries, modules = set(), set(), set(), set()
     gpus = {}
@@ -26,6 +27,8 @@ def summarise(path: str, own_prefix: str) -> Dict[str, Any]:
         kind, pid = event.pop("event"), event.pop("pid")
         if kind == "start":
             running.add(pid)
+            if event["prefix"] == built:
+                event["prefix"] = own_prefix
             if not event.pop("is_tool") or event["prefix"] == own_prefix:
                 main_pid = main_pid or pid
                 prefixes.add(event["prefix"])
@@ -36,6 +39,7 @@ def summarise(path: str, own_prefix: str) -> Dict[str, Any]:
             running.discard(pid)
         elif kind == "loaded":
             libraries.update(event["libraries"])
+            facts["peak_kib"] = max(facts["peak_kib"], event["peak_kib"])
         elif kind == "module":
             modules.add((event["name"], event["folder"]))
         elif kind == "adjusted":
@@ -48,8 +52,9 @@ def summarise(path: str, own_prefix: str) -> Dict[str, Any]:
             facts.setdefault("gpu_error", event["error"])
         elif kind == "raised":
             event["in_main_process"] = pid == main_pid
-            ends_the_run = pid == main_pid and not event["in_thread"]
-            if event not in raised and (ends_the_run or len(raised) < _MAX_RAISED):
+            ends_the_run = pid == main_pid and not (event["in_thread"] or event["in_test"])
+            is_new_kind = all(event["classes"] != each["classes"] for each in raised)
+            if event not in raised and (ends_the_run or is_new_kind or len(raised) < _MAX_RAISED):
                 raised.append(event)
     return dict(
         facts,

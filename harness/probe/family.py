@@ -6,6 +6,8 @@ import os
 import signal
 import time
 
+from . import loaded
+
 _PR_SET_CHILD_SUBREAPER = 36
 
 
@@ -39,12 +41,26 @@ def out_of_memory_kills() -> int:
     return 0
 
 
-def signal_all(number: int) -> bool:
-    """Whether there was anyone to signal."""
-    pids = descendants()
+def memory_kib(pids: "list[int]") -> int:
+    """What they hold now, with shared pages counted once, or the most that one has held."""
+    together = (loaded.field(pid, "smaps_rollup", "Pss") for pid in pids if len(pids) > 1)
+    return max([sum(together), *(loaded.field(pid, "status", "VmHWM") for pid in pids)])
+
+
+def catches(pid: int, number: int) -> bool:
+    return bool(loaded.field(pid, "status", "SigCgt", 16) >> number - 1 & 1)
+
+
+def signal_each(pids: "list[int]", number: int) -> None:
     for pid in pids:
         with contextlib.suppress(OSError):
             os.kill(pid, number)
+
+
+def signal_all(number: int) -> bool:
+    """Whether there was anyone to signal."""
+    pids = descendants()
+    signal_each(pids, number)
     return bool(pids)
 
 

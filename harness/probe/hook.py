@@ -18,10 +18,15 @@ if TYPE_CHECKING:
     from typing import Any, NoReturn
 
 STACKS_SIGNAL = 63  # a real-time signal that little else uses
-_REPORT_SIGNAL = 62
+REPORT_SIGNAL = 62
 _REPORT_SECONDS = 5
 _MAX_MESSAGE = 20000
 _MAX_CAUSES = 20
+
+
+def receipt(folder: str, pid: int) -> str:
+    """The file that shows that a process has reported when asked."""
+    return os.path.join(folder, "reported-{}".format(pid))
 
 
 class Hook:
@@ -48,7 +53,9 @@ class Hook:
         finally:
             os.close(descriptor)
 
-    def raised(self, error: "BaseException | None", in_thread: bool = False) -> None:
+    def raised(
+        self, error: "BaseException | None", in_thread: bool = False, in_test: bool = False
+    ) -> None:
         if error is not None and not isinstance(error, SystemExit):
             self.write(
                 "raised",
@@ -56,6 +63,10 @@ class Hook:
                 messages=[(type(each).__name__, _message(each)) for each in _chain(error)],
                 importing=_importing(error),
                 in_thread=in_thread,
+                in_test=in_test,
+                where="rank " + os.environ["RANK"]
+                if "LOCAL_RANK" in os.environ and "RANK" in os.environ
+                else None,
             )
 
     def watch_exceptions(self) -> None:
@@ -73,6 +84,19 @@ class Hook:
         atexit.register(if_replaced)
         self.imports.patch_after("threading", self.watch_threads)
         self.imports.patch_after("multiprocessing.process", self.watch_processes)
+        self.imports.after("_pytest.runner", self.watch_tests)
+
+    def watch_tests(self, runner: "Any") -> None:
+        """pytest asks this of each exception that it catches: is it neither a skip nor expected?"""
+        is_a_failure = getattr(runner, "check_interactive_exception", None)
+
+        def report(call: "Any", *rest: "Any", **keywords: "Any") -> "Any":
+            failed = is_a_failure and is_a_failure(call, *rest, **keywords)
+            if failed:
+                self.raised(call.excinfo.value, in_test=True)
+            return failed
+
+        runner.check_interactive_exception = report
 
     def watch_threads(self, threading: "Any") -> None:
         # Before Python 3.8 there is no hook, but the traceback is formatted by this function.
@@ -101,7 +125,7 @@ class Hook:
                     raise
 
             process.run = watched_run
-            __import__("_signal").signal(_REPORT_SIGNAL, self.report_to_parent)
+            self.report_when_asked()
             return bootstrap(process, *arguments, **keywords)
 
         module.BaseProcess._bootstrap = watched_bootstrap
@@ -115,22 +139,23 @@ class Hook:
 
         def report_and_terminate(child: "Any") -> None:
             if child.poll() is None and loaded.drivers(loaded.nvidia_libraries(str(child.pid))):
-                os.kill(child.pid, _REPORT_SIGNAL)
+                os.kill(child.pid, REPORT_SIGNAL)
                 deadline = time.monotonic() + _REPORT_SECONDS
                 while child.poll() is None and time.monotonic() < deadline:
-                    if os.path.exists(self.receipt(child.pid)):
+                    if os.path.exists(receipt(self.folder, child.pid)):
                         break
                     time.sleep(0.005)
             terminate(child)
 
         popen_fork.Popen.terminate = report_and_terminate
 
-    def receipt(self, pid: int) -> str:
-        return os.path.join(self.folder, "reported-{}".format(pid))
+    def report_when_asked(self) -> None:
+        def report(*_: object) -> None:
+            self.report()
+            self.reported_pid = 0  # It may yet reach its exit.
+            os.close(os.open(receipt(self.folder, os.getpid()), os.O_CREAT))
 
-    def report_to_parent(self, *_: object) -> None:
-        self.report()
-        os.close(os.open(self.receipt(os.getpid()), os.O_CREAT))
+        __import__("_signal").signal(REPORT_SIGNAL, report)
 
     def watch_modules(self) -> None:
         """Said at import, since the process may crash before it can report."""
@@ -158,7 +183,8 @@ class Hook:
         if self.reported_pid == os.getpid():
             return
         self.reported_pid = os.getpid()
-        self.write("loaded", libraries=loaded.nvidia_libraries())
+        peak_kib = loaded.field(os.getpid(), "status", "VmHWM")
+        self.write("loaded", libraries=loaded.nvidia_libraries(), peak_kib=peak_kib)
         if os.getpid() == self.first_pid:
             packages = {name: found[0] for name, found in loaded.distributions().items()}
             self.write("state", packages=packages, settings=self.framework.settings())
@@ -190,7 +216,7 @@ class Hook:
                 for device, context in contexts.items():
                     # Said first, since waiting for a kernel may never end.
                     self.write("gpu", gpu=driver.describe(device), fell_back=fell_back)
-                    driver.synchronize(device, context)
+                    driver.wait_for(device, context)
             except DriverError as error:
                 self.write("gpu_error", error=str(error))
 
@@ -245,6 +271,8 @@ def install(folder: str) -> None:
     hook.watch_exit()
     hook.framework.install(hook.imports)
     hook.watch_exceptions()
+    if os.environ.get("HARNESS_PROBE_MAY_STOP"):
+        hook.report_when_asked()
     try:
         stacks = os.open(os.path.join(folder, "stacks"), os.O_WRONLY | os.O_APPEND)
     except OSError:

@@ -21,6 +21,16 @@ def nvidia_libraries(pid: str = "self") -> "list[str]":
     )
 
 
+def field(pid: int, file: str, name: str, base: int = 10) -> int:
+    """A number of the kernel's about a process; 0 where it has gone."""
+    try:
+        with open("/proc/{}/{}".format(pid, file), "rb") as lines:
+            values = [line.split()[1] for line in lines if line.startswith(name.encode() + b":")]
+    except OSError:
+        return 0
+    return int(values[0], base) if values else 0
+
+
 def drivers(libraries: "tuple[str, ...] | list[str]") -> "list[str]":
     return [path for path in libraries if os.path.basename(path).startswith("libcuda.so")]
 
@@ -31,7 +41,8 @@ def canonical(name: str) -> str:
 
 def names_of(framework: str) -> "tuple[str, ...]":
     """The distributions that a framework is published as."""
-    return (framework, framework + "-gpu", framework + "-cpu")
+    nightly = ("tf-nightly",) if framework == "tensorflow" else ()
+    return (framework, framework + "-gpu", framework + "-cpu", *nightly)
 
 
 def distributions() -> "dict[str, tuple[str, str]]":

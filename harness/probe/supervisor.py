@@ -6,45 +6,24 @@ Standard input stays open while the harness waits. When it closes, the job is en
 import contextlib
 import json
 import os
-import pwd
-import selectors
 import shutil
 import signal
-import subprocess
 import sys
+import tarfile
 import time
 from typing import Any, Dict, Optional
 
-from . import events, family, loaded, memory
-from .hook import STACKS_SIGNAL
+from . import events, family, loaded, memory, variables, view
+from .hook import REPORT_SIGNAL, STACKS_SIGNAL, receipt
+from .watch import KEPT_BYTES, Abandoned, Watched
 
-_KEPT_BYTES = 1 << 19  # of the start of the output, and as much of its end
 _SAMPLE_SECONDS = 0.25
-_HEALTH_SECONDS = 120
+_HELPER_SECONDS = 120
+_REPORT_SECONDS, _GPU_REPORT_SECONDS = 2, 60
+_LAST_WORDS_SECONDS = 5
 _SHOWN_ROOT = "/tmp/attempt"
 
-
-class Abandoned(Exception):
-    """The harness has gone."""
-
-
-class Capture:
-    """The start and end of a stream of any length."""
-
-    def __init__(self) -> None:
-        self.head, self.tail, self.dropped = bytearray(), bytearray(), 0
-
-    def add(self, data: bytes) -> None:
-        room = _KEPT_BYTES - len(self.head)
-        self.head += data[:room]
-        self.tail += data[room:]
-        excess = max(len(self.tail) - _KEPT_BYTES, 0)
-        self.dropped += excess
-        del self.tail[:excess]
-
-    def text(self) -> str:
-        gap = "\n[{:,} bytes left out]\n".format(self.dropped).encode() if self.dropped else b""
-        return (self.head + gap + self.tail).decode(errors="replace")
+Facts = Dict[str, Any]
 
 
 class Supervisor:
@@ -52,18 +31,63 @@ class Supervisor:
         self.root = root
         with open(self.path("job.json"), encoding="utf-8") as file:
             self.job = json.load(file)
-        self.stdout, self.output = Capture(), Capture()
+        store = os.environ.pop("HARNESS_PROBE_STORE", "")
+        self.store = view.Store(store, self.job["view"]) if self.job["view"] else None
+        self.live = self.store.live if self.store else root
+        self.built = os.path.join(self.live, "env") if self.store and self.store.build_id else None
         self.libraries: "set[str]" = set()
         self.shm_full = False
+        self.peak_kib = 0
+        self.ours: "list[int]" = []  # helpers that run beside the code
+        self.sampled = time.monotonic()
 
     def path(self, *parts: str) -> str:
         return os.path.join(self.root, *parts)
 
-    def run(self) -> Dict[str, Any]:
-        for name in ("work", "home", "tmp"):
-            os.makedirs(self.path(name), exist_ok=True)
+    def run(self, archive: tarfile.TarFile) -> Facts:
+        store = self.store
+        builds = bool(store and self.job["view"]["makes_the_build"])
+        if store and store.build and builds:
+            store.drop_old_builds()
+            return dict(store.build["report"], reused=True)
+        if store and store.build_id and not (store.build or builds):
+            sys.exit("the project's build is gone, as when another run has replaced it")
+        if store is None:
+            view.unpack(archive, self.root)
+        else:
+            lacks = store.restore(archive)
+            if lacks:
+                return {"exit_code": None, "lacks": [name.partition("/")[2] for name in lacks]}
+        self.lay_out()
+        return self.build(store) if store and builds else self.attempt()
+
+    def lay_out(self) -> None:
+        for folder in (os.path.join(self.live, "work"), os.path.join(self.live, "home")):
+            os.makedirs(folder, exist_ok=True)
+        os.makedirs(self.path("tmp"))
         for name in ("events", "stacks"):
             open(self.path(name), "w").close()
+        for target, source in self.job["links"].items():
+            link = os.path.join(self.live, "work", target)
+            os.makedirs(os.path.dirname(link), exist_ok=True)
+            view.remove(link)
+            os.symlink(source, link)
+        if "CUDA_CACHE_PATH" in os.environ:
+            with contextlib.suppress(OSError):
+                os.makedirs(os.environ["CUDA_CACHE_PATH"], exist_ok=True)
+
+    def build(self, store: view.Store) -> Facts:
+        assert self.built
+        helper = self.helper("-m", "_harness_probe.build_environment", self.built)
+        if helper.process.returncode != 0:
+            sys.exit("no environment can be made for the build:\n" + helper.output.text())
+        facts = self.run_code()
+        if facts["exit_code"] == 0:
+            store.save_build(self.without_our_paths(facts))
+            store.drop_old_builds()
+        return facts
+
+    def attempt(self) -> Facts:
         unhealthy = self.health_problem()
         if unhealthy:
             return {"exit_code": None, "unhealthy_before": unhealthy}
@@ -72,160 +96,129 @@ class Supervisor:
             facts["unhealthy_after"] = self.health_problem()
         return facts
 
+    def helper(self, *arguments: str) -> Watched:
+        watched = Watched([sys.executable, "-E", *arguments], self.path("probe"), dict(os.environ))
+        watched.wait(_HELPER_SECONDS)
+        family.kill_all()
+        return watched
+
     def health_problem(self) -> Optional[str]:
         if not self.job["gpus"]:
             return None
-        command = [sys.executable, "-E", "-S", "-m", "_harness_probe.survey", "cuda"]
-        answer = Capture()
-        process = self.start(command + self.job["gpus"], self.path("probe"), dict(os.environ))
-        ended = self.watch(process, _HEALTH_SECONDS, answer, Capture(), lambda: None)
-        family.kill_all()
-        if not ended:
-            return "the driver gave no answer within {} s".format(_HEALTH_SECONDS)
+        survey = self.helper("-S", "-m", "_harness_probe.survey", "cuda", *self.job["gpus"])
+        if survey.process.returncode is None:
+            return "the driver gave no answer within {} s".format(_HELPER_SECONDS)
         try:
-            problem: Optional[str] = json.loads(answer.text()).get("problem")
+            problem: Optional[str] = json.loads(survey.stdout.text()).get("problem")
         except ValueError:
-            return "asking the driver ended with exit code {}".format(process.returncode)
+            return "asking the driver ended with exit code {}".format(survey.process.returncode)
         return problem
 
-    def environment(self) -> Dict[str, str]:
-        user = self.user_name()
-        env = {name: value for name, value in os.environ.items() if not name.startswith("XDG_")}
-        env.update(
-            HOME=self.path("home"),
-            TMPDIR=self.path("tmp"),
-            PWD=self.path("work"),
-            USER=user,
-            LOGNAME=user,
-            PYTHONUNBUFFERED="1",
-        )
-        for name, value in self.job["env"].items():
-            if value is None:
-                env.pop(name, None)
-            else:
-                env[name] = value
-        for name, first in [
-            ("PATH", os.path.dirname(sys.executable)),
-            ("PYTHONPATH", self.path("probe")),
-        ]:
-            env[name] = os.pathsep.join(filter(None, [first, env.get(name)]))
-        env.update(
-            HARNESS_PROBE=self.root,
-            HARNESS_PROBE_MODULES=" ".join(self.job["modules"]),
-            HARNESS_PROBE_FRAMEWORK=self.job["framework"] or "",
-            HARNESS_PROBE_ADJUSTMENT=self.job["adjustment"] or "",
-        )
-        if "CUDA_CACHE_PATH" in os.environ:
-            with contextlib.suppress(OSError):
-                os.makedirs(os.environ["CUDA_CACHE_PATH"], exist_ok=True)
-        return env
-
-    def user_name(self) -> str:
-        with contextlib.suppress(KeyError):
-            return pwd.getpwuid(os.getuid()).pw_name
-        # Our images let a container name the user that it was started as.
-        entry = "harness:x:{}:{}::{}:/bin/sh\n".format(os.getuid(), os.getgid(), self.path("home"))
-        with contextlib.suppress(OSError), open("/etc/passwd", "a") as passwd:
-            passwd.write(entry)
-        return "harness"
-
-    def start(
-        self, command: "list[str]", cwd: str, env: Dict[str, str]
-    ) -> "subprocess.Popen[bytes]":
-        return subprocess.Popen(
-            command,
-            cwd=cwd,
-            env=env,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            start_new_session=True,
-        )
-
-    def run_code(self) -> Dict[str, Any]:
-        command = self.job["command"]
+    def run_code(self) -> Facts:
+        command, success = self.job["command"], self.job["success"] or {}
+        pythons = [os.path.join(self.built, "bin", "python")] if self.built else []
+        pythons.append(sys.executable)
+        programs = [os.path.dirname(python) for python in pythons]
         if command[0] in ("python", "python3"):
-            command[0] = sys.executable
-        env = self.environment()
+            command[0] = pythons[0]
+        env = variables.for_code(self.job, self.root, self.live, programs)
         program = shutil.which(command[0], path=env["PATH"]) or ""
-        watched = self.job["gpus"] if self.job["watch_memory"] else []
-        gpu_memory = memory.Watch(watched, self.path("probe")) if watched else None
-        started, kills = time.monotonic(), family.out_of_memory_kills()
+        gpu_memory = self.job["gpus"] and memory.Watch(self.job["gpus"], self.path("probe"))
+        self.ours, kills = family.descendants(), family.out_of_memory_kills()
         try:
-            process = self.start(command, self.path("work"), env)
+            watched = Watched(command, os.path.join(self.live, "work"), env, success.get("text"))
         except OSError as error:
             return {"exit_code": None, "not_started": "{}: {}".format(command[0], error.strerror)}
-        ended = self.watch(process, self.job["timeout"], self.stdout, self.output, self.sample)
-        seconds = time.monotonic() - started
+        ended = watched.wait(float("inf"), lambda: self.reason_to_stop(watched))
+        stop = None if ended else self.reason_to_stop(watched)
+        seconds = time.monotonic() - watched.started
         self.sample()
+        succeeded = stop in ("text", "survives")
+        reported = succeeded and self.collect_reports(watched)
+        ended = watched.wait(0)
         # Read before we end anything, so that errors of our making are not among them.
-        facts = events.summarise(self.path("events"), self.job["prefix"])
-        facts["gpu_memory"] = gpu_memory and gpu_memory.finish()
-        if not ended:
+        facts = self.events()
+        facts["gpu_memory"] = gpu_memory.finish() if gpu_memory else None
+        if not (ended or reported):
             family.signal_all(STACKS_SIGNAL)
             time.sleep(0.3)
         family.kill_all()
-        code = process.returncode
+        code = watched.process.returncode if ended else 0 if reported else None
         with open(self.path("stacks"), encoding="utf-8", errors="replace") as stacks:
-            facts["stacks"] = stacks.read(_KEPT_BYTES)
+            facts["stacks"] = stacks.read(KEPT_BYTES)
+        peak_kib = max(self.peak_kib, facts.pop("peak_kib"))
         return dict(
             facts,
-            exit_code=code if ended and code >= 0 else None,
-            signal=_signal_name(-code) if ended and code < 0 else None,
-            program_in_stack=os.path.dirname(program) == os.path.dirname(sys.executable),
-            timed_out=not ended,
+            exit_code=None if code is None or code < 0 else code,
+            signal=_signal_name(-code) if code and code < 0 else None,
+            program_in_stack=os.path.dirname(program) in programs,
+            timed_out=code is None,
+            silent=code is None and stop == "silent",
+            stopped_by=stop if succeeded and not ended else None,
             out_of_memory=family.out_of_memory_kills() > kills,
             seconds=round(seconds, 3),
-            stdout=self.stdout.text(),
-            stdout_cut=bool(self.stdout.dropped),
-            output=self.output.text(),
+            peak_host_mib=round(peak_kib / 1024, 1) or None,
+            stdout=watched.stdout.text(),
+            stdout_cut=bool(watched.stdout.dropped),
+            output=watched.output.text(),
             libraries=sorted(self.libraries.union(facts["libraries"])),
             shm_full=self.shm_full,
         )
 
-    def watch(
-        self, process: Any, timeout: float, stdout: Capture, both: Capture, sample: Any
-    ) -> bool:
-        """Collects output until the process ends; False if the time runs out first."""
-        deadline = time.monotonic() + timeout
-        sampled = time.monotonic()
-        with selectors.DefaultSelector() as selector:
-            selector.register(0, selectors.EVENT_READ, None)
-            selector.register(process.stdout, selectors.EVENT_READ, [stdout, both])
-            selector.register(process.stderr, selectors.EVENT_READ, [both])
-            while process.poll() is None:
-                if time.monotonic() > deadline:
-                    return False
-                _pump(selector, 0.05 if len(selector.get_map()) > 1 else 0.002)
-                if time.monotonic() - sampled > _SAMPLE_SECONDS:
-                    sample()
-                    sampled = time.monotonic()
-            # Bounded, since a child that was left behind may go on printing.
-            for _ in range(32):
-                if not _pump(selector, 0):
-                    break
-        return True
+    def events(self) -> Facts:
+        return events.summarise(self.path("events"), self.job["prefix"], self.built)
+
+    def reason_to_stop(self, watched: Watched) -> Optional[str]:
+        now = time.monotonic()
+        if now - self.sampled > _SAMPLE_SECONDS:
+            self.sample()
+        if watched.saw_it:
+            return "text"
+        limits = (
+            ("silent", watched.last_printed, self.job["silent_for"]),
+            ("survives", watched.started, (self.job["success"] or {}).get("survives")),
+            ("timeout", watched.started, self.job["timeout"]),
+        )
+        return next((name for name, since, limit in limits if limit and now - since >= limit), None)
+
+    def collect_reports(self, watched: Watched) -> bool:
+        """From processes that will never reach their exit. False if one on a GPU gives none."""
+        asked = [pid for pid in family.descendants() if family.catches(pid, REPORT_SIGNAL)]
+        on_gpu = [
+            pid
+            for pid in asked
+            if self.job["gpus"] and loaded.drivers(loaded.nvidia_libraries(str(pid)))
+        ]
+        family.signal_each(asked, REPORT_SIGNAL)
+
+        def answered(pids: "list[int]") -> bool:
+            waited_for = set(pids).intersection(family.descendants())
+            return all(os.path.exists(receipt(self.root, pid)) for pid in waited_for)
+
+        watched.wait(_REPORT_SECONDS, lambda: answered(asked))
+        watched.wait(_GPU_REPORT_SECONDS, lambda: answered(on_gpu))
+        if self.events()["raised"]:
+            watched.wait(_LAST_WORDS_SECONDS)
+        return answered(on_gpu)
 
     def sample(self) -> None:
         """A process that crashes can't report, so look at it while it lives."""
-        for pid in family.descendants():
+        pids = [pid for pid in family.descendants() if pid not in self.ours]
+        for pid in pids:
             self.libraries.update(loaded.nvidia_libraries(str(pid)))
+        self.peak_kib = max(self.peak_kib, family.memory_kib(pids))
         with contextlib.suppress(OSError):
             shm = os.statvfs("/dev/shm")
             self.shm_full = self.shm_full or (shm.f_blocks > 0 and shm.f_bavail == 0)
+        self.sampled = time.monotonic()
 
-
-def _pump(selector: selectors.BaseSelector, wait: float) -> bool:
-    ready = selector.select(wait)
-    for key, _ in ready:
-        data = os.read(key.fd, 1 << 16)
-        if not data and key.data is None:
-            raise Abandoned
-        if not data:
-            selector.unregister(key.fileobj)
-        for capture in key.data or ():
-            capture.add(data)
-    return bool(ready)
+    def without_our_paths(self, facts: Facts) -> Facts:
+        """They differ between attempts, and must not make equal errors or outputs differ."""
+        text = json.dumps(facts)
+        for folder in (self.live, self.root):
+            text = text.replace(json.dumps(folder)[1:-1], _SHOWN_ROOT)
+        shown: Facts = json.loads(text)
+        return shown
 
 
 def _signal_name(number: int) -> str:
@@ -235,25 +228,15 @@ def _signal_name(number: int) -> str:
         return "signal {}".format(number)
 
 
-def _remove(root: str) -> None:
-    for folder, names, _ in os.walk(root):
-        for path in (os.path.join(folder, name) for name in names):
-            if not os.path.islink(path):
-                with contextlib.suppress(OSError):
-                    os.chmod(path, 0o700)
-    shutil.rmtree(root, ignore_errors=True)
-
-
-def main(root: str) -> None:
+def main(root: str, archive: tarfile.TarFile) -> None:
     family.adopt_orphans()
     try:
-        facts = Supervisor(root).run()
+        supervisor = Supervisor(root)
+        facts = supervisor.without_our_paths(supervisor.run(archive))
     except Abandoned:
         sys.exit(1)
     finally:
         family.kill_all()
-        _remove(root)
-    # The folder's name is random, and must not make equal errors or outputs differ.
-    text = json.dumps(facts, ensure_ascii=False).replace(root, _SHOWN_ROOT)
-    sys.stdout.buffer.write(text.encode(errors="replace"))
+        view.remove(root)
+    sys.stdout.buffer.write(json.dumps(facts, ensure_ascii=False).encode(errors="replace"))
     sys.stdout.buffer.flush()

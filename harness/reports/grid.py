@@ -9,7 +9,7 @@ from rich.cells import cell_len
 from harness.model import FRAMEWORKS, STACK_AXES, CellResult
 from harness.text import axes_text, size, value_text
 from harness.verdicts.expectations import is_unexpected
-from harness.versions import is_series
+from harness.versions import is_open
 
 WIDTH = 80
 _GAP = 2
@@ -41,8 +41,8 @@ def _row(cell: CellResult, axes: Sequence[str]) -> Row:
     row |= {axis: "-" for axis in axes if axis not in row}
     for axis, written in cell.axes.items():
         resolved = cell.resolved(axis)
-        is_open = written and is_series(written) and resolved not in (None, written)
-        row[axis] = value_text(f"{written} ({resolved})" if is_open else written)
+        says_more = written and is_open(written) and resolved not in (None, written)
+        row[axis] = value_text(f"{written} ({resolved})" if says_more else written)
     return row
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 import click
 
 from harness.model import CellResult, Host, Results, ScenarioFacts, Verdict
+from harness.reports import numbers
 from harness.reports.grid import lay_out, wrap
 from harness.text import axes_text, counted, one_line, size
 from harness.verdicts.expectations import is_unexpected
@@ -23,17 +24,19 @@ _MAX_NAMED = 3
 _INCIDENTAL = re.compile(r"0x[0-9a-f]+|(?<=python)3\.\d+|(?<=/venvs/)\w+|(?<=pid )\d+")
 
 
-def render(results: Results, *, colour: bool = False) -> str:
+def render(results: Results, *, colour: bool = False, metrics: bool = False) -> str:
+    """`metrics` shows them for scenarios that measure nothing of their own too."""
     facts = {scenario.name: scenario for scenario in results.scenarios}
     blocks = [list(host_lines(results.host))]
     for name, cells in by_scenario(results).items():
-        grid = lay_out(cells)
+        grid, scenario = lay_out(cells), facts.get(name, ScenarioFacts(name))
         blocks += [
             [
-                *title_lines(facts.get(name, ScenarioFacts(name))),
+                *title_lines(scenario),
                 *(wrap(f"Every cell: {axes_text(grid.constants)}") if grid.constants else ()),
             ],
             [coloured(line) if colour else line for line in grid.lines],
+            *(numbers.blocks(cells) if metrics or scenario.measured else ()),
             *_reasons(cells),
             list(_expectations(cells)),
             wrap(one_line(summarise(cells), 2000)),

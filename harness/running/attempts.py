@@ -1,51 +1,31 @@
 """Runs a cell's code on one device, attempt by attempt, and has each judged."""
 
 import contextlib
+import itertools
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from harness.context import Context, Once
-from harness.errors import HarnessError, Impossible, Unavailable
+from harness.errors import HarnessError
 from harness.files import digest
 from harness.hosts import locks, placement
 from harness.model import (
     Attempt,
     Cell,
-    Description,
     Device,
-    Gpu,
-    Host,
     Job,
     Judgement,
-    Stack,
     Verdict,
     variable_of,
 )
-from harness.running.planning import Planned
-from harness.runtimes.base import Built, Runtime
-from harness.runtimes.found import as_found, shortfalls
+from harness.running.trial import Trial
+from harness.runtimes.base import Runtime
 from harness.runtimes.transport import probe_command
-from harness.verdicts import failure, identity
-from harness.verdicts.judge import Case, judge
+from harness.verdicts import children, failure, identity
+from harness.verdicts.judge import Case, judge, judge_build
 
 _WARM_UP_SECONDS = 3600
-
-
-@dataclass(frozen=True)
-class Trial:
-    """A built stack, and where its attempts are to run."""
-
-    plan: Planned
-    built: Built
-    device: Device
-    host: Host | None = None
-    gpus: tuple[Gpu, ...] = ()  # those that fit the cell; none on the CPU
-
-    @property
-    def is_control(self) -> bool:
-        """Whether code that is meant for a GPU runs on the CPU."""
-        scenario = self.plan.cell.scenario
-        return self.device != scenario.device or scenario.experiment == "cpu"
+_CONTROL_SECONDS = 60.0
 
 
 class Attempts:
@@ -54,29 +34,6 @@ class Attempts:
         self._runtime = runtime
         self._jobs = jobs
         self._warmed: Once[str | None, None] = Once()
-
-    def prepare(
-        self, plan: Planned, device: Device, host: Host | None, gpus: tuple[Gpu, ...]
-    ) -> Trial:
-        built = self._runtime.build(plan.stack, plan.request.framework)
-        found = built.description
-        if plan.stack.custom.image:
-            plan = replace(plan, stack=_looked_into(plan, found))
-            if device == "gpu" and host:
-                gpus = placement.place(host, plan.cell.axes, found.cuda)
-        wrong = identity.unmet(plan.request, found)
-        wrong += identity.differs_from_lock(plan.stack, found.packages)
-        if wrong:
-            raise HarnessError(f"the stack that was built has {'; '.join(dict.fromkeys(wrong))}")
-        if device == "gpu" and found.framework and not found.cuda:
-            name = f"{found.framework} {found.release}"
-            if plan.stack.cuda:
-                raise HarnessError(f"{name} can't find the CUDA {plan.stack.cuda} of its stack")
-            lacks = "is built without CUDA" if found.framework == "torch" else "has no CUDA here"
-            raise Unavailable(f"{name} {lacks}")
-        if found.sass:
-            plan = replace(plan, stack=replace(plan.stack, sass=found.sass))
-        return Trial(plan, built, device, host, gpus if device == "gpu" else ())
 
     def run(
         self, trial: Trial, count: int, references: Mapping[int, str]
@@ -91,13 +48,17 @@ class Attempts:
             trial.device,
             self._runtime.sealed and identity.is_sealed(plan.request),
             references=references,
+            control_limit=_control_limit(trial),
         )
+        if trial.build and (judgement := judge_build(trial.build, case)):
+            yield trial.build, judgement
+            return
         for _ in range(count):
             try:
                 with self._placed(trial) as place:
                     job = place(_probed_job(trial))
                     self._warm_up(trial, place)
-                    attempt = self._runtime.run(trial.built.installed, job)
+                    attempt = self._runtime.attempt(trial.built.installed, job)
                 if trial.is_control and failure.failed(attempt) and not attempt.timed_out:
                     attempt = self._redirected(trial, job, attempt)
             except HarnessError as error:
@@ -114,9 +75,9 @@ class Attempts:
         """Only after a plain run has failed, so that code which needs no help gets none."""
         if not job.framework:
             return first
-        again = self._runtime.run(trial.built.installed, replace(job, adjustment="to_cpu"))
-        before = failure.describe(first)
-        if failure.failed(again) and failure.gist(failure.describe(again)) == failure.gist(before):
+        again = self._runtime.attempt(trial.built.installed, replace(job, adjustment="to_cpu"))
+        before, after = (failure.describe(children.unwrapped(each)) for each in (first, again))
+        if failure.failed(again) and failure.gist(after) == failure.gist(before):
             return first
         if again.adjusted:
             return again
@@ -126,8 +87,8 @@ class Attempts:
 
     def attach(self, trial: Trial, command: tuple[str, ...]) -> int:
         with self._placed(trial) as place:
-            job = place(replace(code_job(trial.plan.cell, trial.device), command=command))
-            return self._runtime.attach(trial.built.installed, job)
+            job = place(replace(_job_of(trial), command=command))
+            return self._runtime.open(trial.built.installed, job)
 
     @contextlib.contextmanager
     def _placed(self, trial: Trial) -> Iterator[Callable[[Job], Job]]:
@@ -136,7 +97,8 @@ class Attempts:
         if not trial.gpus or host is None:
             yield lambda job: job
             return
-        choices = [(gpu,) for gpu in trial.gpus] if self._jobs > 1 else [trial.gpus]
+        share = trial.plan.cell.scenario.gpu_count if self._jobs > 1 else len(trial.gpus)
+        choices = list(itertools.combinations(trial.gpus, share))
         with locks.reserved(self._context, choices) as gpus:
             cache = digest(trial.plan.stack.id, sorted({gpu.name for gpu in gpus}), host.driver)
             yield lambda job: replace(
@@ -167,39 +129,43 @@ class Attempts:
             self._warmed.get(job.ptx_cache, compile_ptx)
 
 
-def _looked_into(plan: Planned, found: Description) -> Stack:
-    """A ready image is used as it is, so it must already have what the cell asks for."""
-    if lacking := shortfalls(plan.request, found):
-        raise Impossible(
-            f"{plan.stack.label} has {'; '.join(lacking)}, and is used as it is. Nearest: the same "
-            "image without that axis or requirement, or with a `setup` that installs it"
-        )
-    return as_found(plan.stack, found)
-
-
-def code_job(cell: Cell, device: Device) -> Job:
-    """What the code itself gets, with or without the probe."""
+def code_job(cell: Cell, device: Device, defaults: Mapping[str, str]) -> Job:
+    """What the code itself gets, with or without the probe. `defaults` are the toolkit's."""
     scenario = cell.scenario
     given = {name: value for axis, value in cell.axes.items() if (name := variable_of(axis))}
     where = {"HARNESS_DEVICE": "cuda" if device == "gpu" else "cpu"}
     return Job(
-        command=scenario.command,
+        command=cell.command,
         timeout=scenario.timeout,
         files=scenario.files,
-        env={**scenario.env, **given, **where},
+        env={**defaults, **scenario.env, **given, **where},
         network=scenario.network,
         memory=scenario.memory,
         shm_size=scenario.shm_size,
+        mounts=scenario.mounts,
     )
+
+
+def _job_of(trial: Trial) -> Job:
+    return replace(code_job(trial.plan.cell, trial.device, trial.variables), view=trial.view)
+
+
+def _control_limit(trial: Trial) -> float | None:
+    """Work that suits a GPU may never end on a CPU."""
+    scenario = trial.plan.cell.scenario
+    limit = scenario.control_timeout or min(_CONTROL_SECONDS, scenario.timeout)
+    return limit if trial.is_control and limit != scenario.timeout else None
 
 
 def _probed_job(trial: Trial) -> Job:
     scenario = trial.plan.cell.scenario
     return replace(
-        code_job(trial.plan.cell, trial.device),
+        _job_of(trial),
+        timeout=_control_limit(trial) or scenario.timeout,
+        success=scenario.success,
+        silent_for=scenario.silent_for,
         watch_modules=tuple(identity.watched_modules(trial.plan.request, trial.built.description)),
         framework=trial.built.description.framework,
         adjustment="without_cudnn" if scenario.experiment == "without_cudnn" else None,
-        watch_memory=scenario.experiment == "memory",
         prefix=trial.built.description.prefix,
     )

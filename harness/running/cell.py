@@ -1,22 +1,22 @@
 """One planned cell to its result."""
 
-import statistics
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
 from harness.context import Context, Once
 from harness.errors import HarnessError, Impossible, Unavailable
-from harness.hosts import placement
+from harness.hosts import locks, placement
 from harness.model import Cell, CellResult, Device, Gpu, Host, OutputRule, Scenario, Verdict
-from harness.running import evidence, fingerprint
-from harness.running.attempts import Attempts, Trial
-from harness.running.planning import Planned, Refused, plan_cell
+from harness.running import fingerprint, references
+from harness.running.attempts import Attempts
+from harness.running.measure import Measurement
+from harness.running.planning import Planned
+from harness.running.tally import Tally
+from harness.running.trial import Trial, Trials
 from harness.runtimes.base import Runtime
 from harness.store.folder import RunFolder
 from harness.text import axes_text, one_line
-from harness.verdicts import output
-from harness.verdicts.judge import combine
 
 
 @dataclass(frozen=True)
@@ -43,9 +43,10 @@ class CellRunner:
         self._folder = folder
         self._host = host
         self._options = options
+        self._trials = Trials(context, runtime, options.jobs)
         self._attempts = Attempts(context, runtime, options.jobs)
         self._scenarios: Once[Scenario, str] = Once()
-        self._references: Once[tuple[str, Device, float | None, float], str] = Once()
+        self._outputs: Once[tuple[str, Device, float | None, float], str] = Once()
 
     def run(self, plan: Planned) -> CellResult:
         self._context.processes.check()
@@ -60,7 +61,7 @@ class CellRunner:
 
     def trial(self, plan: Planned) -> Trial:
         """The cell, built, on its device or else on the CPU. Raises why it can't be had."""
-        return self._attempts.prepare(plan, *self._where(plan))
+        return self._trials.prepare(plan, *self._where(plan))
 
     def attach(self, trial: Trial, command: tuple[str, ...]) -> int:
         return self._attempts.attach(trial, command)
@@ -79,9 +80,11 @@ class CellRunner:
         scenario = plan.cell.scenario
         device, host, gpus = self._where(plan)
         is_control = device != scenario.device
-        references = self._reference_plans(plan.cell)
+        if scenario.device == "cpu" and not scenario.experiment and _needs_gpu_memory(scenario):
+            raise Unavailable("`peak_gpu_mib` can't be measured on the CPU")
+        others = references.plans_of(self._context, self._runtime.stack_for, plan.cell)
         key = fingerprint.of_cell(
-            [plan, *(reference for reference, _ in references.values())],
+            [plan, *others.values()],
             self._scenarios.get(scenario, partial(fingerprint.of_scenario, scenario)),
             self._runtime.recipe(plan.stack),
             host.driver if host else None,
@@ -90,10 +93,9 @@ class CellRunner:
         if earlier := self._folder.earlier(key):
             return replace(earlier, expected=plan.result(None).expected)
 
-        trial = self._attempts.prepare(plan, device, host, gpus)
+        trial = self._trials.prepare(plan, device, host, gpus)
         try:
-            outputs = {n: self._reference_output(*each, device) for n, each in references.items()}
-            result = self._measure(trial, 1 if is_control else scenario.repeat, outputs)
+            result = self._answer(trial, others)
         except HarnessError as error:
             if not is_control:
                 raise
@@ -111,81 +113,65 @@ class CellRunner:
         host = self._host_for(plan.cell)
         if host is None or device != plan.cell.scenario.device:
             return ()
-        return placement.place(host, plan.cell.axes, plan.stack.cuda if device == "gpu" else None)
+        if device == "cpu":
+            return placement.place(host, plan.cell.axes, None)
+        return placement.place(host, plan.cell.axes, plan.stack.cuda, plan.cell.scenario.gpu_count)
 
-    def _measure(self, trial: Trial, count: int, references: Mapping[int, str]) -> CellResult:
-        cell = trial.plan.cell
-        log = self._folder.new_log(cell.id)
-        self._folder.append(log, evidence.log_heading(trial))
-        seconds, judgements, observed = [], [], None
+    def _answer(self, trial: Trial, others: Mapping[int, Planned]) -> CellResult:
+        """`others` are its references."""
+        cell, device = trial.plan.cell, trial.device
+        signatures = cell.scenario.failure
+        outputs = {
+            position: self._reference_output(others[position], signature.output, device)
+            for position, signature in enumerate(signatures)
+            if signature.output
+        }
+        if cell.scenario.is_measured and not trial.is_control:
+            return self._measured(trial, others, outputs)
+        tally = Tally(self._folder, trial)
+        count = cell.scenario.repeat if device == cell.scenario.device else 1
         with self._context.progress.doing(f"Running {axes_text(cell.axes)}", announce=False):
-            for attempt, judgement in self._attempts.run(trial, count, references):
-                judgements.append(judgement)
-                self._folder.append(log, evidence.log_entry(len(judgements), attempt, judgement))
-                if judgement is combine(judgements):
-                    observed = evidence.observed(trial, attempt)
-                if judgement.verdict.is_answer:
-                    seconds.append(attempt.seconds)
+            for attempt, judgement in self._attempts.run(trial, count, outputs):
+                tally.add(attempt, judgement)
                 if cell.scenario.stops_at_a_failure and judgement.verdict is not Verdict.PASSED:
                     break
-        decisive = combine(judgements)
-        risks = (note for gpu in trial.gpus for note in placement.risks(trial.plan.stack, gpu))
-        notes = list(dict.fromkeys(risks))
-        if trial.is_control and observed and "adjusted" in observed:
-            notes.append(
-                "the code hard-codes the GPU, so the CPU control redirected "
-                f"{', '.join(observed['adjusted'])} to the CPU"
-            )
-        return trial.plan.result(
-            decisive.verdict,
-            reason=decisive.reason,
-            attempts=len(judgements),
-            hits=sum(each.verdict is Verdict.REPRODUCED for each in judgements),
-            metrics={"seconds": round(statistics.median(seconds), 3)} if seconds else {},
-            log=log,
-            observed=observed,
-            notes=tuple(notes),
-        )
+        return tally.result()
 
-    def _reference_plans(self, cell: Cell) -> dict[int, tuple[Planned, OutputRule]]:
-        """A reference is this cell with the axes of `differs_from`; the matrix need not hold it."""
-        plans = {}
-        for position, signature in enumerate(cell.scenario.failure):
-            if rule := signature.output:
-                reference = Cell(cell.scenario, {**cell.axes, **rule.differs_from})
-                plan = plan_cell(self._context, self._runtime.stack_for, reference)
-                if isinstance(plan, Refused):
-                    raise _no_reference(reference, plan.error)
-                plans[position] = (plan, rule)
-        return plans
+    def _measured(
+        self, trial: Trial, others: Mapping[int, Planned], outputs: Mapping[int, str]
+    ) -> CellResult:
+        cell = trial.plan.cell
+        rules = [
+            (each.metric, self._reference(others[n], trial.device) if n in others else None)
+            for n, each in enumerate(cell.scenario.failure)
+            if each.metric
+        ]
+        with (
+            locks.measuring(self._context),
+            self._context.progress.doing(f"Measuring {axes_text(cell.axes)}", announce=False),
+        ):
+            return Measurement(self._attempts, Tally(self._folder, trial), outputs, rules).run()
+
+    def _reference(self, plan: Planned, device: Device) -> Trial:
+        try:
+            host = self._host_for(plan.cell)
+            return self._trials.prepare(plan, device, host, self._place(plan, device))
+        except (Impossible, Unavailable, HarnessError) as error:
+            raise references.unusable(plan.cell, error) from error
 
     def _reference_output(self, plan: Planned, rule: OutputRule, device: Device) -> str:
-        def run_twice() -> str:
-            host = self._host_for(plan.cell)
-            trial = self._attempts.prepare(plan, device, host, self._place(plan, device))
-            printed = []
-            for attempt, judgement in self._attempts.run(trial, 2, {}):
-                if judgement.verdict is not Verdict.PASSED:
-                    raise HarnessError(f"it did not pass: {judgement.reason}", attempt.output)
-                printed.append(attempt.stdout)
-            if found := output.difference(printed[0], printed[1], rule):
-                raise HarnessError(
-                    f"it differs from itself (its second run {found}); set a seed, or raise `rtol`",
-                    "\n--- second run\n".join(printed),
-                )
-            return printed[0]
-
+        trial = self._reference(plan, device)
         try:
-            return self._references.get((plan.cell.id, device, rule.rtol, rule.atol), run_twice)
-        except (Impossible, Unavailable, HarnessError) as error:
-            raise _no_reference(plan.cell, error) from error
+            return self._outputs.get(
+                (plan.cell.id, device, rule.rtol, rule.atol),
+                partial(references.steady_output, self._attempts, trial, rule),
+            )
+        except HarnessError as error:
+            raise references.unusable(plan.cell, error) from error
 
 
-def _no_reference(cell: Cell, error: Exception) -> Exception:
-    reason = f"the reference ({axes_text(cell.axes)}) can't be used: {error}"
-    if isinstance(error, Unavailable):
-        return Unavailable(reason)
-    return HarnessError(reason, getattr(error, "log", ""))
+def _needs_gpu_memory(scenario: Scenario) -> bool:
+    return any(each.metric and each.metric.name == "peak_gpu_mib" for each in scenario.failure)
 
 
 def _as_control(result: CellResult) -> CellResult:
@@ -199,6 +185,7 @@ def _as_control(result: CellResult) -> CellResult:
         attempts=0,
         hits=0,
         metrics={},
+        spread={},
     )
 
 

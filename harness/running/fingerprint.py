@@ -1,22 +1,43 @@
-"""A name for all that a cell's answer depends on, so that `--resume` reuses no stale one."""
+"""A name for all that a cell's answer depends on, so that `--resume` reuses no stale one.
 
+A key that a scenario doesn't use is left out, so that results from before it existed still hold.
+"""
+
+import contextlib
 import hashlib
-from collections.abc import Sequence
+import itertools
+import os
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from harness.files import digest, sha256_of, to_plain
-from harness.model import Gpu, Scenario
+from harness.model import Gpu, Mount, Requirements, Scenario, Signature
+from harness.running import project
 from harness.running.planning import Planned
+
+_MOUNTED_FILES = 20_000  # A data set on a network drive can take minutes to list.
 
 
 def of_scenario(scenario: Scenario) -> str:
+    optional = {
+        "mounts": [_mounted(mount) for mount in scenario.mounts],
+        "requirements": scenario.requirements != Requirements() and to_plain(scenario.requirements),
+        "build": scenario.has_build and [scenario.installs, scenario.build],
+        "toolkit": scenario.toolkit,
+        "success": scenario.success and to_plain(scenario.success),
+        "control_timeout": scenario.control_timeout,
+        "gpu_count": scenario.gpu_count - 1,
+        "metrics": dict(scenario.metrics),
+    }
+    used = {key: value for key, value in optional.items() if value}
     return digest(
         scenario.command,
-        {name: _content(source) for name, source in scenario.files.items()},
-        [to_plain(signature) for signature in scenario.failure],
+        _files(scenario),
+        list(map(_signature, scenario.failure)),
         dict(scenario.env),
         [scenario.device, scenario.repeat, scenario.timeout],
         [scenario.network, scenario.memory, scenario.shm_size],
+        *([used] if used else []),
     )
 
 
@@ -28,7 +49,34 @@ def of_cell(
     return digest(cells, scenario, recipe, driver, sorted(gpu.name for gpu in gpus))
 
 
+def _signature(signature: Signature) -> object:
+    plain = to_plain(signature)
+    return {key: v for key, v in plain.items() if v or key not in ("silent_for", "metric")}
+
+
+def _files(scenario: Scenario) -> object:
+    if scenario.snapshot:
+        return project.that_matter(project.stamps_of(scenario))
+    return {name: _content(source) for name, source in scenario.files.items()}
+
+
 def _content(source: Path | bytes) -> str | None:
     if isinstance(source, bytes):
         return hashlib.sha256(source).hexdigest()
     return None if source.is_dir() else sha256_of(source)
+
+
+def _mounted(mount: Mount) -> object:
+    """A writable one is changed by the run itself."""
+    states = () if mount.writable else itertools.islice(_states(mount.source), _MOUNTED_FILES)
+    return [to_plain(mount), digest(list(states))]
+
+
+def _states(source: str) -> Iterator[tuple[str, int, int]]:
+    paths = [source]
+    for path in paths:
+        with contextlib.suppress(OSError):
+            stat = os.stat(path)
+            yield path, stat.st_size, stat.st_mtime_ns
+            if len(paths) < _MOUNTED_FILES:
+                paths += sorted(os.path.join(path, name) for name in os.listdir(path))

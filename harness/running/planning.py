@@ -1,7 +1,7 @@
 """Gives each cell its stack, or the verdict that says why it has none."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from harness.context import Context
@@ -9,6 +9,8 @@ from harness.errors import HarnessError, Impossible, Unavailable
 from harness.model import (
     Cell,
     CellResult,
+    CondaPackage,
+    Relaxed,
     Results,
     ScenarioFacts,
     Stack,
@@ -20,6 +22,7 @@ from harness.model import (
 from harness.stacks.request import request_of
 from harness.text import counted, one_line
 from harness.verdicts.expectations import rule_for
+from harness.versions import MOVING
 
 StackFor = Callable[[StackRequest], Stack]
 
@@ -51,7 +54,10 @@ def plan_cell(context: Context, stack_for: StackFor, cell: Cell) -> Planned | Re
     context.processes.check()
     try:
         request = request_of(cell, context.settings.platform)
-        return Planned(cell, request, stack_for(request))
+        stack = stack_for(request)
+        if request.release in MOVING and stack.release:
+            request = replace(request, release=stack.release)
+        return Planned(cell, request, stack)
     except (Impossible, Unavailable, HarnessError) as error:
         return Refused(cell, error)
 
@@ -87,7 +93,9 @@ def as_plan(plans: Sequence[Planned | Refused]) -> Results:
     return Results(
         kind="plan",
         cells=tuple(p.result(None) if isinstance(p, Planned) else p.result() for p in plans),
-        scenarios=tuple(ScenarioFacts(s.name, s.description, s.report) for s in scenarios),
+        scenarios=tuple(
+            ScenarioFacts(s.name, s.description, s.report, s.is_measured) for s in scenarios
+        ),
         locks={stack.id: _lock(stack) for stack in stacks},
         download_bytes=sum(downloads.values()),
     )
@@ -96,13 +104,30 @@ def as_plan(plans: Sequence[Planned | Refused]) -> Results:
 def _lock(stack: Stack) -> dict[str, Any]:
     return {
         "platform": stack.platform,
-        "conda": {p.name: {"version": p.version, "sha256": [p.sha256]} for p in stack.conda},
+        "conda": _conda_lock(stack.conda),
         "packages": {p.name: {"version": p.version, "sha256": p.sha256} for p in stack.packages},
+        **({"toolkit": _conda_lock(stack.toolkit.conda)} if stack.toolkit else {}),
     }
 
 
+def _conda_lock(packages: Sequence[CondaPackage]) -> dict[str, Any]:
+    return {p.name: {"version": p.version, "sha256": [p.sha256]} for p in packages}
+
+
+def _pins_not_met(relaxed: Sequence[Relaxed]) -> Iterator[str]:
+    for overridden, words in ((False, "can't be met, and were relaxed"), (True, "are overridden")):
+        changes = [
+            f"{each.name}{each.asked} -> {each.got or 'left out'}"
+            for each in relaxed
+            if each.overridden == overridden
+        ]
+        if changes:
+            yield f"these pins of `requirements` {words}: {', '.join(changes)}"
+
+
 def _result(cell: Cell, stack: Stack | None, verdict: Verdict | None, **fields: Any) -> CellResult:
-    rule = rule_for(cell, stack)
+    rule, relaxed = rule_for(cell, stack), stack.relaxed if stack else ()
+    fields["notes"] = (*_pins_not_met(relaxed), *fields.get("notes", ()))
     return CellResult(
         scenario=cell.scenario.name,
         id=cell.id,
@@ -111,6 +136,7 @@ def _result(cell: Cell, stack: Stack | None, verdict: Verdict | None, **fields: 
         device=cell.scenario.device,
         stack=_facts(stack) if stack else None,
         expected=rule.verdicts if rule else None,
+        relaxed=relaxed,
         **fields,
     )
 

@@ -1,5 +1,6 @@
 """Runs cells, and saves each as it ends."""
 
+import itertools
 import textwrap
 from collections.abc import Sequence
 from dataclasses import replace
@@ -70,10 +71,15 @@ class Scheduler:
                 f"{size(self._planned.download_bytes)} of files; those already built are reused"
             )
         ordered = _by_stack(plans)
+        # Measured cells come last, when no other cell and no build can disturb them.
+        together = [plan for plan in ordered if not plan.cell.scenario.is_measured]
+        alone = [plan for plan in ordered if plan.cell.scenario.is_measured]
+        numbers = itertools.count(1)
         try:
-            with self.context.in_parallel(self._run, ordered, self._options.jobs) as done:
-                for number, result in enumerate(done, 1):
-                    self._tell(f"[{number}/{len(ordered)}] {axes_text(result.axes)}", result)
+            for batch, workers in ((together, self._options.jobs), (alone, 1)):
+                with self.context.in_parallel(self._run, batch, workers) as done:
+                    for result, number in zip(done, numbers, strict=False):
+                        self._tell(f"[{number}/{len(ordered)}] {axes_text(result.axes)}", result)
         except KeyboardInterrupt:
             pass  # The results say which cells are pending, and the context that it was stopped.
         finally:

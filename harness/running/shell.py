@@ -43,7 +43,10 @@ def open_in(scheduler: Scheduler, cell: Cell, command: Sequence[str]) -> int:
     scheduler.say_what_is_not_enforced([cell.scenario])
     device = "the CPU, for lack of a GPU" if trial.is_control else f"the {trial.device.upper()}"
     say(f"{trial.plan.stack.label}, on {device}.")
+    if trial.build and trial.build.exit_code != 0:
+        say(last_lines(trial.build.output, _LOG_LINES))
+        say("The build failed, so this is the project without it.")
     if not command:
-        say(f"The cell runs: {one_line(shlex.join(cell.scenario.command), 1000)}")
+        say(f"The cell runs: {one_line(shlex.join(cell.command), 1000)}")
         say("This folder is a copy, and is gone after `exit`.")
     return scheduler.runner.attach(trial, tuple(command) or _SHELL)

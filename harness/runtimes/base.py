@@ -1,8 +1,10 @@
 """What every runtime does. Each supplies only how a stack is built and its Python started."""
 
 import json
+import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -67,6 +69,10 @@ class Runtime(ABC):
     def cannot_enforce(self, scenario: Scenario) -> list[str]:
         return []
 
+    def check(self, scenario: Scenario) -> None:
+        """Raises `Unavailable` where it can't run the scenario at all."""
+        return
+
     @abstractmethod
     def survey(self) -> Host:
         """The GPUs that `--gpus` names, as a job in this runtime sees them."""
@@ -80,6 +86,43 @@ class Runtime(ABC):
     @abstractmethod
     def attach(self, installed: Installed, job: Job) -> int:
         """Runs the job on our own input and output, with no probe. Gives its exit code."""
+
+    def attempt(self, installed: Installed, job: Job) -> Attempt:
+        """As `run`, but a job with a view is sent only the files that its place lacks."""
+        with self._in_a_place(job) as placed:
+            return self._run_supplied(installed, placed)
+
+    def open(self, installed: Installed, job: Job) -> int:
+        """As `attach`, in the job's view if it has one."""
+        with self._in_a_place(job) as placed:
+            if placed.view:
+                self._run_supplied(installed, replace(placed, command=("true",), gpus=()))
+            return self.attach(installed, placed)
+
+    @contextmanager
+    def _in_a_place(self, job: Job) -> Iterator[Job]:
+        if job.view is None:
+            yield job
+            return
+        home = self.context.settings.home
+        # A volume is the engine's, and its lock is in one home.
+        names = [digest(place, self.name, str(home), os.getuid()) for place in job.view.places]
+        locks = [home / "views" / f"{name}.lock" for name in names]
+        with self.context.processes.holding(*locks) as lock:
+            yield replace(job, view=replace(job.view, places=(lock.stem,)))
+
+    def _run_supplied(self, installed: Installed, job: Job) -> Attempt:
+        if job.view is None:
+            return self.run(installed, job)
+        attempt = self.run(installed, replace(job, files={}))
+        if attempt.lacks:
+            lacking = set(attempt.lacks)
+            # A name that is no text does not come back as it went.
+            files = {n: f for n, f in job.files.items() if _as_reported(n) in lacking}
+            attempt = self.run(installed, replace(job, files=files))
+        if attempt.lacks:
+            raise HarnessError(f"the project's `{attempt.lacks[0]}` could not be copied")
+        return attempt
 
     def build(self, stack: Stack, framework: str | None) -> Built:
         """`framework` is the one that the cell names."""
@@ -118,6 +161,10 @@ class Runtime(ABC):
                 )
             raise HarnessError(f"{subject} does not import in this stack: {cause}", attempt.output)
         return from_plain(Description, json.loads(last_lines(attempt.stdout)))
+
+
+def _as_reported(name: str) -> str:
+    return name.encode(errors="replace").decode()
 
 
 def survey_with(run: Callable[[Job], Attempt]) -> Host:

@@ -16,12 +16,24 @@ from harness.stacks.resolve import Resolver
 _ENGINES = ("docker", "podman")
 
 
+def check_system() -> None:
+    if sys.platform == "linux":
+        return
+    instead = (
+        "Install WSL2 (`wsl --install`) and NVIDIA's Windows driver, and run the harness inside "
+        "WSL2. That can't reproduce a bug that only Windows programs meet."
+        if sys.platform in ("win32", "cygwin")
+        else "No NVIDIA GPU works on a Mac, so take the scenario to a Linux machine or to Colab."
+    )
+    raise BadInput(
+        f"running a cell needs Linux. {instead} `plan`, `render` and `report` work here."
+    )
+
+
 def choose(
     name: str, context: Context, resolver: Resolver, gpus: GpuRequest, scenarios: Sequence[Scenario]
 ) -> Runtime:
     """Raises `HarnessError` where the runtime that is needed can't be had."""
-    if sys.platform != "linux":
-        raise BadInput("`harness run` needs Linux; on Windows, run it inside WSL2")
     if name in ("venv", "current"):
         return (VenvRuntime if name == "venv" else CurrentRuntime)(context, resolver, gpus)
     problems = []
@@ -46,10 +58,11 @@ def choose(
                 f"{scenario.name} has `{'image' if has_image else 'setup'}`, which needs a "
                 f"container ({why}). Start Docker or Podman"
             )
-        if scenario.memory:
+        if scenario.memory or scenario.mounts:
+            key = "memory" if scenario.memory else "mounts"
             raise HarnessError(
-                f"{scenario.name} sets `memory`, which only a container can enforce ({why}). "
-                "Start an engine, or pass --runtime venv to run without the limit"
+                f"{scenario.name} sets `{key}`, which only a container can enforce ({why}). "
+                "Start an engine, or pass --runtime venv to run without that"
             )
     context.progress.say(f"Runtime: venv ({why})")
     return VenvRuntime(context, resolver, gpus)

@@ -30,6 +30,8 @@ LABEL = "cuda-harness"
 DEFAULT_SHM_BYTES = 2 << 30  # The engines' 64 MiB is too little for data loaders.
 _START_SECONDS = 120
 _SHELL_FOLDER = "harness-shell"
+# A new volume takes the permissions of the folder that it covers, and anyone may write to this.
+_STORE = "/var/tmp"
 _FIND_PYTHON = """
 for python in python python3; do
   "$python" -c 'import sys; sys.exit(sys.version_info < (3, 6))' 2> /dev/null && exec "$python" "$@"
@@ -105,7 +107,8 @@ class ContainerRuntime(Runtime):
             python = ["--entrypoint=sh", installed.location, "-c", _FIND_PYTHON, "sh"]
         with self._container("run") as (run, _):
             command = [*run, *self._flags(job), *python]
-            finished = transport.send(self.context.processes, command, job, self._client_env())
+            inside = standalone.in_a_container(job)
+            finished = transport.send(self.context.processes, command, inside, self._client_env())
             return transport.receive(finished, self.name)
 
     def attach(self, installed: Installed, job: Job) -> int:
@@ -116,7 +119,8 @@ class ContainerRuntime(Runtime):
             installed.location,
             f"/tmp/{_SHELL_FOLDER}/{standalone.SCRIPT}",
         ]
-        files = {f"{_SHELL_FOLDER}/{name}": f for name, f in standalone.files_of(job).items()}
+        inside = standalone.files_of(standalone.in_a_container(job), store=_STORE)
+        files = {f"{_SHELL_FOLDER}/{name}": source for name, source in inside.items()}
         with self._container("create") as (create, name), tempfile.TemporaryFile() as archive:
             transport.write_archive(files, archive)
             archive.seek(0)
@@ -156,7 +160,15 @@ class ContainerRuntime(Runtime):
             flags.append("--network=none")
         else:
             flags += [f"--env={name}" for name in self.context.settings.network.proxies]
-            flags += [] if self._engine.has_default_network() else ["--network=host"]
+            if job.view and job.view.makes_the_build:
+                flags += self._images.network_flags()
+            elif not self._engine.has_default_network():
+                flags.append("--network=host")
+        for number, mount in enumerate(job.mounts):
+            flags.append(f"--mount={standalone.bind(number, mount)}")
+        if job.view:
+            flags.append(f"--volume={LABEL}-view-{job.view.places[0]}:{_STORE}")
+            flags.append(f"--env={transport.STORE_VARIABLE}={_STORE}")
         if job.memory:
             flags += [f"--memory={job.memory}", f"--memory-swap={job.memory}"]
         if job.sees_gpus:

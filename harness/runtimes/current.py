@@ -15,6 +15,7 @@ from harness.runtimes.local import LocalRuntime
 from harness.settings import this_machine
 from harness.stacks.frameworks import BY_NAME
 from harness.stacks.resolve import Resolver
+from harness.versions import MOVING
 
 
 class CurrentRuntime(LocalRuntime):
@@ -45,11 +46,11 @@ class CurrentRuntime(LocalRuntime):
         found = self.describe(unknown, (request.framework or "torch",))
         differences = shortfalls(request, found)
         if differences:
-            if request.framework and not request.wheel:
+            if request.framework and not request.wheel and request.release not in MOVING:
                 BY_NAME[request.framework].refuse_offline(request)
             raise Unavailable(
                 f"the current interpreter has {'; '.join(differences)}. "
                 "Another --runtime can build this stack"
             )
         packages = tuple(Package(*each, sha256=()) for each in sorted(found.packages.items()))
-        return as_found(replace(unknown.stack, packages=packages), found)
+        return as_found(replace(unknown.stack, packages=packages), request, found)

@@ -8,6 +8,7 @@ from harness import versions
 from harness.catalog import torch as catalog
 from harness.catalog.builds import CONDA_FORGE
 from harness.model import Description, Stack, StackRequest
+from harness.stacks import toolkit, wishes
 from harness.stacks.request import requirements_for
 from harness.verdicts.identity import release_of, unmet
 
@@ -27,10 +28,25 @@ def shortfalls(request: StackRequest, found: Description) -> list[str]:
         version = found.packages.get(canonicalize_name(requirement.name))
         if not version or not requirement.specifier.contains(version, prereleases=True):
             differences.append(f"nothing that meets `{requirement}`")
+    wished = wishes.open_to_the_project(request, found.python)
+    if absent := [w.name for w in wished if w.required and w.name not in found.packages]:
+        differences.append(f"no {', '.join(absent)}")
+    if lacking := lacking_toolkit(request, found):
+        differences.append(lacking)
     return differences
 
 
-def as_found(stack: Stack, found: Description) -> Stack:
+def lacking_toolkit(request: StackRequest, found: Description) -> str | None:
+    """Extensions build with any nvcc of the framework's major version, unless one is named."""
+    wanted = toolkit.wanted(request, found.cuda and versions.leading(found.cuda, 1))
+    if not request.toolkit or (found.nvcc and (not wanted or versions.fits(wanted, found.nvcc))):
+        return None
+    return (
+        f"nvcc {found.nvcc}, not {toolkit.wanted(request, found.cuda)}" if found.nvcc else "no nvcc"
+    )
+
+
+def as_found(stack: Stack, request: StackRequest, found: Description) -> Stack:
     channel, release = _channel(found), release_of(found)
     builds = catalog.builds().get(release or "", ()) if found.framework == "torch" else ()
     build = next((b for b in builds if (b.channel, b.cuda) == (channel, found.cuda)), None)
@@ -44,6 +60,7 @@ def as_found(stack: Stack, found: Description) -> Stack:
         cudnn=found.cudnn,
         sass=build.sass if build else None,
         ptx=build.ptx if build else None,
+        relaxed=wishes.unmet(request, found.python, found.packages),
     )
 
 

@@ -14,6 +14,7 @@ from harness.model import Custom, Stack
 from harness.processes import Finished, Interrupted
 from harness.runtimes import recipe
 from harness.runtimes.engines import Engine
+from harness.settings import Network
 from harness.stacks import uv
 from harness.text import one_line, size, without_credentials
 
@@ -55,7 +56,8 @@ class Images:
         """The image's name and id."""
         parent, key = self.base(stack.custom)
         steps = []
-        for layer in recipe.layers(self._context, stack):
+        context = self._context.with_indexes(stack.indexes)
+        for layer in recipe.layers(context, stack):
             # A wheel's hash is in the lock beside it.
             contents = {
                 n: text.decode() for n, text in layer.files.items() if isinstance(text, bytes)
@@ -69,11 +71,10 @@ class Images:
             return parent, found
         self._context.progress.say(f"Building {stack.label}")
         for step in steps:
-            self._layers.get(step[1], partial(self._ensure, *step))
+            self._layers.get(step[1], partial(self._ensure, context, *step))
         return parent, self._engine.image_id(parent) or parent
 
-    def _ensure(self, parent: str, tag: str, layer: recipe.Layer) -> None:
-        context = self._context
+    def _ensure(self, context: Context, parent: str, tag: str, layer: recipe.Layer) -> None:
         lock = context.settings.home / "locks" / f"image-{tag.rpartition(':')[2]}.lock"
         download = f" ({size(layer.download_bytes)})" if layer.download_bytes else ""
         with context.processes.holding(lock):
@@ -86,12 +87,11 @@ class Images:
                 recipe.write_context(
                     Path(folder), f"FROM {parent}\n\n{layer.instructions}", [layer]
                 )
-                finished = self._run_build(tag, folder, layer)
+                finished = self._run_build(context.settings.network, tag, folder, layer)
         if finished.code:
             raise HarnessError(f"building {layer.title} failed: {_cause(finished)}", finished.log)
 
-    def _run_build(self, tag: str, folder: str, layer: recipe.Layer) -> Finished:
-        network = self._context.settings.network
+    def _run_build(self, network: Network, tag: str, folder: str, layer: recipe.Layer) -> Finished:
         index = {k: v for k, v in network.index_variables.items() if k in layer.instructions}
         if any(without_credentials(value) != value for value in index.values()):
             self._context.progress.say_once(
@@ -100,7 +100,7 @@ class Images:
             )
         # By name alone, so that the values stay off the command line.
         arguments = {**index, **network.proxies}
-        command = [self._engine.name, "build", "--force-rm", "--tag", tag, *self._network_flags()]
+        command = [self._engine.name, "build", "--force-rm", "--tag", tag, *self.network_flags()]
         command += [f"--build-arg={name}" for name in arguments]
         try:
             return self._context.processes.run([*command, folder], env={**os.environ, **arguments})
@@ -112,7 +112,7 @@ class Images:
                 self._engine.ask("wait", "--", containers[-1], cleanup=True)
             raise
 
-    def _network_flags(self) -> list[str]:
+    def network_flags(self) -> list[str]:
         name = self._context.settings.build_network
         if name is None and not self._engine.has_default_network():
             self._context.progress.say_once(

@@ -26,6 +26,7 @@ class LocalRuntime(Runtime):
             "`shm_size`": scenario.shm_size,
             "`base_image`": scenario.base_image,
             "`setup`": scenario.setup,
+            "that `mounts` are read-only": not all(mount.writable for mount in scenario.mounts),
         }
         return [key for key, applies in asked.items() if applies]
 
@@ -50,13 +51,31 @@ class LocalRuntime(Runtime):
                 raise Unavailable(
                     f"the {self.name} runtime can't give a stack its `{key}`; use docker or podman"
                 )
-        return self.local_stack(replace(request, custom=Custom()))
+        stack = self.local_stack(
+            replace(request, custom=Custom(base_image=request.custom.base_image))
+        )
+        if stack.toolkit and not stack.toolkit.conda:
+            raise Unavailable(
+                f"nvcc {stack.toolkit.cuda} is to come from `base_image`; use docker or podman"
+            )
+        return replace(stack, custom=Custom())
 
     def local_stack(self, request: StackRequest) -> Stack:
         return self.resolver.resolve(request)
 
     def run(self, installed: Installed, job: Job) -> Attempt:
         return self._run_in(installed.location, job, self.stack_environment(installed))
+
+    def check(self, scenario: Scenario) -> None:
+        for mount in scenario.mounts:
+            if mount.target.startswith("/") and mount.target != mount.source:
+                raise Unavailable(
+                    f"the {self.name} runtime can't mount anything at {mount.target}; make the "
+                    "target relative, or use docker or podman"
+                )
+
+    def _store(self, job: Job) -> str:
+        return str(self.context.settings.home / "views" / job.view.places[0]) if job.view else ""
 
     def _run_in(self, python: str, job: Job, env: dict[str, str]) -> Attempt:
         finished = transport.send(self.context.processes, [python], job, env | self._placing(job))
@@ -70,7 +89,7 @@ class LocalRuntime(Runtime):
         with tempfile.TemporaryDirectory(
             prefix="harness-shell-", ignore_cleanup_errors=True
         ) as folder:
-            standalone.write(Path(folder), standalone.files_of(job))
+            standalone.write(Path(folder), standalone.files_of(job, store=self._store(job)))
             env |= {"TMPDIR": folder, "TERM": os.environ.get("TERM", "dumb")}
             return self.context.processes.attach(["sh", Path(folder, standalone.SCRIPT)], env)
 
@@ -78,7 +97,7 @@ class LocalRuntime(Runtime):
         return self.inherited()
 
     def _placing(self, job: Job) -> dict[str, str]:
-        env = {}
+        env = {transport.STORE_VARIABLE: self._store(job)} if job.view else {}
         if not job.sees_gpus:
             env["CUDA_VISIBLE_DEVICES"] = ""
         elif job.gpus and (job.shared_out or not self.gpus.is_all):

@@ -14,7 +14,7 @@ import jinja2
 
 from harness.context import Context
 from harness.files import bundled
-from harness.model import CondaPackage, Package, Stack
+from harness.model import CondaPackage, Package, Stack, Toolkit
 from harness.runtimes import standalone
 from harness.runtimes.transport import FIND_HOOK, PROBE_DIR
 from harness.stacks import conda, uv
@@ -62,7 +62,17 @@ def layers(context: Context, stack: Stack) -> list[Layer]:
     if layout.needs_compiler(stack):
         found.append(Layer("gcc and g++", _render("compiler.Dockerfile"), {}))
     found += [_conda(stack, *group) for group in layout.conda_groups(stack).items()]
-    found += [_wheels(context, stack, *group) for group in layout.package_groups(stack).items()]
+    wheels = {n: _wheels(context, stack, n, p) for n, p in layout.package_groups(stack).items()}
+    found += [layer for group, layer in wheels.items() if group != "packages"]
+    if layout.needs_build_tools(stack):
+        found.append(Layer("g++, make and Git", _render("build_tools.Dockerfile"), {}))
+    if stack.toolkit and stack.toolkit.conda:
+        found.append(_toolkit(stack.toolkit))
+    found += [layer for group, layer in wheels.items() if group == "packages"]
+    if variables := layout.toolkit_variables(stack, _VENV):
+        script = {"link_toolkit.py": (PROBE_DIR / "link_toolkit.py").read_bytes()}
+        instructions = _render("cuda_home.Dockerfile", variables=variables)
+        found.append(Layer("CUDA_HOME", instructions, script))
     if links := layout.conda_links(stack):
         variables = layout.variables(stack, _VENV)
         instructions = _render("links.Dockerfile", links=links, variables=variables)
@@ -85,6 +95,15 @@ def _conda(stack: Stack, group: str, packages: Sequence[CondaPackage]) -> Layer:
         files = {f"{group}.lock": _explicit(packages)}
         instructions = _render("conda.Dockerfile", title=title, lock=f"{group}.lock")
     return Layer(title, instructions, files, sum(package.size for package in packages))
+
+
+def _toolkit(toolkit: Toolkit) -> Layer:
+    return Layer(
+        f"nvcc {toolkit.cuda}, and a g++ for it",
+        _render("toolkit.Dockerfile", cuda=toolkit.cuda),
+        {"toolkit.lock": _explicit(toolkit.conda)},
+        sum(package.size for package in toolkit.conda),
+    )
 
 
 def _wheels(context: Context, stack: Stack, group: str, packages: Sequence[Package]) -> Layer:
@@ -120,7 +139,11 @@ def _wheels(context: Context, stack: Stack, group: str, packages: Sequence[Packa
 def _setup(context: Context, stack: Stack) -> Layer:
     network = context.settings.network
     script = _render(
-        "setup.sh", lines=stack.custom.setup, own_ca=bool(network.ca_bundle), failed=SETUP_FAILED
+        "setup.sh",
+        lines=stack.custom.setup,
+        own_ca=bool(network.ca_bundle),
+        failed=SETUP_FAILED,
+        pip_settings=standalone.PIP_SETTINGS,
     )
     files = {"setup.sh": script.encode(errors="replace")}
     if network.ca_bundle:
@@ -170,6 +193,7 @@ def whole(
     context: Context, stack: Stack, base_image: str | None = None, last: Sequence[Layer] = ()
 ) -> dict[str, Path | bytes]:
     """One build context for the whole stack. No address in it holds a credential."""
+    context = context.with_indexes(stack.indexes)
     settings, custom = context.settings, stack.custom
     parts = [*layers(context, stack), *last]
     dockerfile = _render(
@@ -197,6 +221,12 @@ def holds_addresses(name: str) -> bool:
     return name == "Dockerfile" or name.endswith((".lock", ".txt"))
 
 
-def code_layer(has_files: bool) -> Layer:
+def code_layer(context: Context, has_files: bool, has_build: bool) -> Layer:
     """Makes an image run the folder that `standalone` writes beside its Dockerfile."""
-    return Layer("the code", _render("code.Dockerfile", has_files=has_files), {})
+    instructions = _render(
+        "code.Dockerfile",
+        has_files=has_files,
+        has_build=has_build,
+        index_arguments=sorted(context.settings.network.index_variables),
+    )
+    return Layer("the code", instructions, {})

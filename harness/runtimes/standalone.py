@@ -3,22 +3,31 @@
 `shell` and `export` both use it.
 """
 
+import posixpath
 import shlex
 import shutil
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 
-from harness.model import Job
+from harness.model import Job, Mount
 
 SCRIPT = "run.sh"
+BUILD_SCRIPT = "build.sh"
 CODE = "code"
+PIP_SETTINGS = """\
+[ -z "$UV_DEFAULT_INDEX" ] || export PIP_INDEX_URL="$UV_DEFAULT_INDEX"
+[ -z "$UV_INDEX" ] || export PIP_EXTRA_INDEX_URL="$UV_INDEX"
+[ -z "$UV_INSECURE_HOST" ] || export PIP_TRUSTED_HOST="$UV_INSECURE_HOST\""""
+_FIND_PYTHON = "python=$(command -v python || command -v python3)"
+_MOUNTS = "/mnt/harness"
 # Each run gets a new writable folder and home, and a name, whichever user it has.
-_START = """\
-#!/bin/sh
+_FRESH_COPY = """\
 # Runs the code in a fresh copy of its folder. Arguments take the place of its command.
 here=$(cd "$(dirname "$0")" && pwd)
 root=$(mktemp -d) && mkdir "$root/work" "$root/home" || exit 125
-if [ -d "$here/code" ]; then cp -R "$here/code/." "$root/work" || exit 125; fi
+if [ -d "$here/code" ]; then cp -R "$here/code/." "$root/work" || exit 125; fi"""
+_START = """\
 cd "$root/work" || exit 125
 id -un > /dev/null 2>&1 ||
   echo "harness:x:$(id -u):$(id -g)::$root/home:/bin/sh" 2> /dev/null >> /etc/passwd
@@ -27,35 +36,77 @@ export HOME="$root/home" USER LOGNAME="$USER" PYTHONUNBUFFERED=1
 """
 
 
-def files_of(job: Job, settable: Collection[str] = ()) -> dict[str, Path | bytes]:
-    """Whoever runs it can give other values to the variables in `settable`."""
+def bind(number: int, mount: Mount) -> str:
+    """The value of an engine's `--mount`, which is a line of CSV."""
+    fields = [f"source={mount.source}", f"target={_mount_point(number, mount)}"]
+    quoted = (
+        '"{}"'.format(each.replace('"', '""')) if {",", '"'} & set(each) else each
+        for each in fields
+    )
+    return ",".join(["type=bind", *quoted, *([] if mount.writable else ["readonly"])])
+
+
+def _mount_point(number: int, mount: Mount) -> str:
+    """One inside the project is linked to, since the attempt's folder is made later."""
+    return mount.target if mount.target.startswith("/") else f"{_MOUNTS}/{number}"
+
+
+def in_a_container(job: Job) -> Job:
+    mounts = (replace(each, source=_mount_point(n, each)) for n, each in enumerate(job.mounts))
+    return replace(job, mounts=tuple(mounts))
+
+
+def files_of(job: Job, settable: Collection[str] = (), store: str = "") -> dict[str, Path | bytes]:
+    """Whoever runs it can give other values to the variables in `settable`.
+
+    A job with a view runs in that, which is in `store`.
+    """
+    if job.view:
+        start = [f"root={shlex.quote(store)}/live", 'export PATH="$root/env/bin:$PATH"']
+        return {SCRIPT: _script(job, start, settable)}
+    start = [_FRESH_COPY]
+    for mount in (each for each in job.mounts if not each.target.startswith("/")):
+        folder, link = (
+            f'"$root"/work/{shlex.quote(p)}'
+            for p in (posixpath.dirname(mount.target), mount.target)
+        )
+        start.append(f"mkdir -p {folder} && ln -s {shlex.quote(mount.source)} {link} || exit 125")
     files = {f"{CODE}/{name}": source for name, source in job.files.items()}
-    return {SCRIPT: _script(job, settable).encode(errors="replace"), **files}
+    return {SCRIPT: _script(job, start, settable), **files}
 
 
-def _script(job: Job, settable: Collection[str]) -> str:
-    lines = []
+def build_script(job: Job) -> bytes:
+    lines = ["#!/bin/sh", _FIND_PYTHON, *_exports(job, ()), f"exec {shlex.join(job.command)}\n"]
+    return "\n".join(lines).encode(errors="replace")
+
+
+def _exports(job: Job, settable: Collection[str]) -> Iterator[str]:
     for name, value in job.env.items():
         if value is None:
-            lines.append(f"unset {name}")
+            yield f"unset {name}"
         elif name in settable:
-            lines.append(f'export {name}="${{{name}:-{shlex.quote(value)}}}"')
+            yield f'export {name}="${{{name}:-{shlex.quote(value)}}}"'
         elif name == "PATH":
-            lines.append(f'export PATH="$(dirname "$python")":{shlex.quote(value)}')
+            yield f'export PATH="$(dirname "$python")":{shlex.quote(value)}'
         else:
-            lines.append(f"export {name}={shlex.quote(value)}")
+            yield f"export {name}={shlex.quote(value)}"
+
+
+def _script(job: Job, start: list[str], settable: Collection[str]) -> bytes:
     first, *rest = job.command
     program = '"$python"' if first in ("python", "python3") else shlex.quote(first)
     return "\n".join(
         [
-            _START + "python=$(command -v python || command -v python3)",
-            *lines,
+            "#!/bin/sh",
+            *start,
+            _START + _FIND_PYTHON,
+            *_exports(job, settable),
             f"[ $# -gt 0 ] || set -- {' '.join([program, *map(shlex.quote, rest)])}",
             "# Not exec: a container's first process survives the signals that it sends itself.",
             '"$@"',
             "exit $?\n",
         ]
-    )
+    ).encode(errors="replace")
 
 
 def write(folder: Path, files: Mapping[str, Path | bytes]) -> None:

@@ -1,13 +1,14 @@
 """How a job reaches the probe, in every runtime: a tar stream in, and JSON out.
 
-Nothing is mounted, so the engine may be on another machine, and no text of a scenario is ever part
-of a command line.
+Only a scenario's `mounts` are mounted. Without them the engine may be on another machine, and no
+text of a scenario is part of a command line.
 """
 
 import io
 import json
 import tarfile
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from functools import cache, partial
 from pathlib import Path
 from typing import IO
@@ -20,6 +21,8 @@ from harness.processes import Finished, Processes
 PROBE_DIR = PACKAGE_DIR / "probe"
 # Copying the files and checking the GPU's health come on top of a job's own limit.
 _OVERHEAD_SECONDS = 900
+_COPY_SECONDS = 6 * 3600  # for a large project
+STORE_VARIABLE = "HARNESS_PROBE_STORE"
 # For a .pth file in a stack. It finds the hook where the code has replaced or ignored PYTHONPATH.
 FIND_HOOK = (
     'import os, sys; p = os.environ.get("HARNESS_PROBE"); p and sys.path.insert(0, p + "/probe")'
@@ -29,13 +32,17 @@ import os, shutil, sys, tarfile, tempfile, warnings
 warnings.simplefilter("ignore")
 root = os.path.realpath(tempfile.mkdtemp(prefix="harness-"))
 try:
-    tarfile.open(fileobj=sys.stdin.buffer, mode="r|").extractall(root)
+    archive = tarfile.open(fileobj=sys.stdin.buffer, mode="r|")
+    for entry in iter(archive.next, None):
+        archive.extract(entry, root)
+        if entry.name == "job.json":
+            break
 except BaseException:
     shutil.rmtree(root)
     raise
 sys.path.insert(0, root + "/probe")
 from _harness_probe import supervisor
-supervisor.main(root)
+supervisor.main(root, archive)
 """
 
 
@@ -54,7 +61,7 @@ def send(
         [*python, "-I", "-S", "-c", _BOOTSTRAP],
         env=env,
         feed=partial(_pack, job),
-        timeout=job.timeout + _OVERHEAD_SECONDS,
+        timeout=job.timeout + _OVERHEAD_SECONDS + (_COPY_SECONDS if job.view else 0),
     )
 
 
@@ -83,7 +90,15 @@ def _pack(job: Job, pipe: IO[bytes]) -> None:
         "modules": job.watch_modules,
         "framework": job.framework,
         "adjustment": job.adjustment,
-        "watch_memory": job.watch_memory,
+        "success": job.success and asdict(job.success),
+        "silent_for": job.silent_for,
+        "links": {m.target: m.source for m in job.mounts if not m.target.startswith("/")},
+        "view": job.view
+        and {
+            "stamps": {f"work/{name}": stamp for name, stamp in job.view.stamps.items()},
+            "build": job.view.build,
+            "makes_the_build": job.view.makes_the_build,
+        },
         "prefix": job.prefix,
         "gpus": [gpu.uuid for gpu in job.gpus],
     }

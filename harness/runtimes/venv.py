@@ -8,7 +8,7 @@ from pathlib import Path
 
 from harness.errors import HarnessError
 from harness.files import digest
-from harness.model import Attempt, Job, Stack
+from harness.model import Attempt, Indexes, Job, Stack, Toolkit
 from harness.runtimes import marks
 from harness.runtimes.base import Installed
 from harness.runtimes.local import LocalRuntime
@@ -41,9 +41,9 @@ class VenvRuntime(LocalRuntime):
 
     def stack_environment(self, installed: Installed) -> dict[str, str]:
         env = self.inherited()
-        for name, value in layers.variables(
-            installed.stack, str(self._folder(installed.stack))
-        ).items():
+        stack, folder = installed.stack, str(self._folder(installed.stack))
+        variables = layers.variables(stack, folder) | layers.toolkit_variables(stack, folder)
+        for name, value in variables.items():
             env[name] = os.pathsep.join(filter(None, [value, env.get(name)]))
         return env
 
@@ -80,7 +80,10 @@ class VenvRuntime(LocalRuntime):
         name = digest([package.sha256 for package in stack.conda])
         return self.context.settings.home / "pythons" / name
 
-    def _holding(self, folder: Path) -> AbstractContextManager[None]:
+    def _toolkit_folder(self, packages: conda.Packages) -> Path:
+        return self.context.settings.home / "toolkits" / digest([each.sha256 for each in packages])
+
+    def _holding(self, folder: Path) -> AbstractContextManager[Path]:
         return self.context.processes.holding(folder.with_suffix(".lock"))
 
     def _ensure(self, stack: Stack) -> tuple[str, str]:
@@ -90,11 +93,23 @@ class VenvRuntime(LocalRuntime):
             conda_mark = self._conda_mark(stack) or marks.create(
                 prefix, lambda: self._install_conda(stack, prefix)
             )
+        if stack.toolkit:
+            self._ensure_toolkit(stack.toolkit)
         with self._holding(folder):
             mark = self._venv_mark(stack) or marks.create(
                 folder, lambda: self._install_packages(stack, folder)
             )
         return conda_mark, mark
+
+    def _ensure_toolkit(self, toolkit: Toolkit) -> None:
+        packages, folder = toolkit.conda, self._toolkit_folder(toolkit.conda)
+        download = size(sum(package.size for package in packages))
+        with self._holding(folder):
+            if not _mark_or_discard(folder, lambda: conda.forget(self.context, packages)):
+                with self.context.progress.doing(
+                    f"Installing nvcc {toolkit.cuda} (up to {download})"
+                ):
+                    marks.create(folder, lambda: conda.install(self.context, packages, folder))
 
     def _conda_mark(self, stack: Stack) -> str | None:
         return _mark_or_discard(
@@ -129,12 +144,16 @@ class VenvRuntime(LocalRuntime):
                 self._install_lock(stack, interpreter, lock)
             if links := layers.conda_links(stack):
                 self._step(interpreter, "-I", PROBE_DIR / "link_conda.py", *links)
+            if stack.toolkit:
+                toolkit = self._toolkit_folder(stack.toolkit.conda)
+                self._step(interpreter, "-I", PROBE_DIR / "link_toolkit.py", toolkit)
 
     def _install_lock(self, stack: Stack, interpreter: Path, lock: Path) -> None:
         self._step(
             *(uv.executable(), "pip", "install", "--python", interpreter, "--no-deps"),
             *("--require-hashes", "--requirements", lock),
             *(["--compile-bytecode"] if uv.compiles_for(stack.python) else []),
+            indexes=stack.indexes,
         )
         self._step(interpreter, "-I", PROBE_DIR / "link_nvrtc.py")
         if not uv.compiles_for(stack.python):
@@ -143,8 +162,8 @@ class VenvRuntime(LocalRuntime):
                 [interpreter, "-Im", "compileall", "-q", lock.parent / "lib"]
             )
 
-    def _step(self, *command: str | Path) -> None:
-        env = self.context.settings.installer_environment()
+    def _step(self, *command: str | Path, indexes: Indexes | None = None) -> None:
+        env = self.context.with_indexes(indexes or Indexes()).settings.installer_environment()
         finished = self.context.processes.run(command, env=env)
         if finished.code:
             raise HarnessError(f"the install failed: {uv.explain(finished.log)}", finished.log)

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
+from datetime import date
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -169,6 +170,8 @@ def _wheel(axis: str, written: str) -> str:
 
 def _version(axis: str, written: str) -> str:
     text = written.lower().replace(" ", "")
+    if axis in FRAMEWORKS and (text in versions.MOVING or versions.DATE.search(text)):
+        return text if text in versions.MOVING else _nights(written, text)
     if re.fullmatch(r"==?[^=,]+", text):
         text = text.lstrip("=")
     if versions.is_range(text):
@@ -181,8 +184,11 @@ def _version(axis: str, written: str) -> str:
     if axis == "cuda":
         text = versions.cuda_of_variant(text) or text
     text = re.sub(r"^v|\.[x*]$", "", text)
-    if axis in FRAMEWORKS and re.match(r"latest|nightly|.*\.dev\d", text):
-        raise ValueError(f"`{written}` is not supported by this version; name a release, as 2.3.0")
+    if axis in FRAMEWORKS and re.search(r"nightly|\.dev\d", text) and not versions.night_of(text):
+        raise ValueError(
+            f"`{written}` names no nightly; write nightly, 2.6.0.dev20241101, 2024-11-01, or "
+            "2024-11-01..2024-11-08"
+        )
     if " " in written.lstrip("= ") or len(text) > 64 or not versions.is_version(text):
         fix = (
             "put several in brackets, as [1.2.0, 1.4.0]" if "," in text else "write one like 1.13.1"
@@ -194,6 +200,24 @@ def _version(axis: str, written: str) -> str:
         raise ValueError(f"`{written}` is not a version of {axis}; use numbers and dots alone")
     if axis == "torch" and local and local != "cpu" and not versions.cuda_of_variant(local):
         raise ValueError(f"`+{local}` is not a build of torch for CUDA; write one like +cu118")
+    return text
+
+
+def _nights(written: str, text: str) -> str:
+    """A day, or days, as a range of nightlies."""
+    text = re.sub(r"^nightly[-:@=]?(?=[\d<>])", "", text)
+    day = versions.DATE.pattern
+    if match := re.fullmatch(rf"({day})\.\.({day})", text):
+        text = f">={match[1]},<={match[2]}"
+    elif re.fullmatch(rf"=?{day}", text):
+        text = f"=={text.lstrip('=')}"
+    if not all(re.fullmatch(rf"([<>]=?|[=!]=){day}", part) for part in text.split(",")):
+        raise ValueError(f"`{written}` is not a range of days; write 2024-11-01..2024-11-08")
+    for each in versions.DATE.findall(text):
+        try:
+            date.fromisoformat(each)
+        except ValueError:
+            raise ValueError(f"there is no day {each}; write the year, month and day") from None
     return text
 
 

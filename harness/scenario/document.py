@@ -59,6 +59,8 @@ class Document:
     path: Path
     root: Node
     problems: list[tuple[int, str]] = field(default_factory=list)
+    origin: str | None = None  # what to call one that is no file
+    notices: list[str] = field(default_factory=list)
 
     def line(self, location: Location) -> int:
         """The line of a value, or of the nearest thing that holds it."""
@@ -72,14 +74,17 @@ class Document:
         return node.line
 
     def place(self, location: Location) -> str:
-        return f"{self.path}:{self.line(location)}"
+        return self._at(self.line(location))
+
+    def _at(self, line: int) -> str:
+        return self.origin or f"{self.path}:{line}"
 
     def complain(self, location: Location, problem: str) -> None:
         self.problems.append((self.line(location), problem))
 
     def raise_problems(self) -> None:
         problems = sorted(set(self.problems))
-        lines = [f"{self.path}:{n}: {one_line(text, 600)}" for n, text in problems[:_MAX_PROBLEMS]]
+        lines = [f"{self._at(n)}: {one_line(text, 600)}" for n, text in problems[:_MAX_PROBLEMS]]
         if len(problems) > _MAX_PROBLEMS:
             lines.append(f"... and {len(problems) - _MAX_PROBLEMS:,} more")
         if lines:
@@ -98,14 +103,17 @@ def read(path: Path) -> Document:
         raise BadInput(
             f"{path}:1: the file is over 1 MiB; move code or data to `script` or `files`"
         )
-    text = _decode(path, data)
+    return parse(path, decode(path, data))
+
+
+def parse(path: Path, text: str, origin: str | None = None) -> Document:
     try:
-        return Document(path, _Builder(path, text).document())
+        return Document(path, _Builder(path, text).document(), origin=origin)
     except yaml.YAMLError as error:
         raise BadInput(_explain(path, text, error)) from error
 
 
-def _decode(path: Path, data: bytes) -> str:
+def decode(path: Path, data: bytes) -> str:
     encoding = next((name for bom, name in _BOMS if data.startswith(bom)), "utf-8-sig")
     if encoding == "utf-8-sig" and b"\0" in data[:2]:
         encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"

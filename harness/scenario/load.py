@@ -5,17 +5,24 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from harness.model import OutputRule, Scenario, Signature
-from harness.scenario import axes, matrix, schema
+from harness.model import (
+    BUILT_IN_METRICS,
+    PARAMETER,
+    MetricRule,
+    OutputRule,
+    Scenario,
+    Signature,
+    Success,
+)
+from harness.scenario import axes, matrix, project, schema
 from harness.scenario.choices import ChoiceReader
 from harness.scenario.document import Document, fold, read
-from harness.scenario.sources import read_sources
+from harness.scenario.mounts import check_targets, read_mounts
+from harness.scenario.requirements import read_requirements
+from harness.scenario.sources import Files, add_code
 from harness.text import likely_fix, one_line
 
-_NOT_SUPPORTED = (
-    *("project", "requirements", "mounts", "toolkit", "build", "success", "gpu_count"),
-    *("metrics", "metric"),
-)
+_TIMEOUT = 300  # a whole number, as results' fingerprints hold it
 _WANTED = {
     "string_type": "plain text; put it in quotes if it holds `: ` or brackets",
     "string_too_short": "some text",
@@ -32,9 +39,19 @@ _WANTED = {
 
 
 def load(path: Path) -> Scenario:
-    document = read(path)
+    return from_document(read(path))
+
+
+def from_document(document: Document) -> Scenario:
+    path = document.path
     file = _check_keys(document)
-    command, files = read_sources(document, file)
+    mounts = read_mounts(document, file.mounts)
+    root = project.folder_of(document, file.project) if file.project else None
+    requirements, installs = read_requirements(document, file.requirements, root)
+    is_built = bool(file.build or installs)
+    files: Files = dict(project.files_of(document, root, mounts, is_built)) if root else {}
+    command = add_code(document, file, root, files)
+    check_targets(document, mounts, files)
     choices = ChoiceReader(document)
     scenario = Scenario(
         name=one_line(file.name or path.stem),
@@ -48,9 +65,9 @@ def load(path: Path) -> Scenario:
         requires=tuple(file.requires),
         env=file.env,
         matrix=choices.matrix(file.matrix),
-        failure=tuple(_signature(choices, *each) for each in enumerate(file.failure)),
+        failure=tuple(_signature(choices, file, *each) for each in enumerate(file.failure)),
         repeat=file.repeat,
-        timeout=file.timeout,
+        timeout=_timeout(document, file),
         expect=tuple(
             choices.expectation(("expect", n), rule) for n, rule in enumerate(file.expect)
         ),
@@ -59,23 +76,83 @@ def load(path: Path) -> Scenario:
         shm_size=file.shm_size,
         setup=tuple(file.setup),
         base_image=file.base_image,
+        project=root,
+        mounts=mounts,
+        requirements=requirements,
+        installs=installs,
+        toolkit=file.toolkit,
+        build=tuple(file.build),
+        success=_success(file.success) if file.success else None,
+        control_timeout=file.control_timeout,
+        gpu_count=file.gpu_count,
+        metrics=file.metrics,
+        notices=tuple(document.notices),
     )
-    if any("{params." in word for word in command):
-        problem = "`{params...}` in a command is not supported by this version"
-        document.complain(("command",), f"{problem}; read HARNESS_PARAM_<NAME> in the code")
+    _check_parameters(choices, scenario)
     document.raise_problems()
     matrix.check_size(scenario.matrix)
     return scenario
 
 
-def _signature(choices: ChoiceReader, number: int, section: schema.FailureSection) -> Signature:
+def _success(section: schema.SuccessSection) -> Success:
+    return Success(section.text and section.text.strip("\n"), section.survives)
+
+
+def _timeout(document: Document, file: schema.ScenarioFile) -> float:
+    survives = (file.success and file.success.survives) or 0
+    if file.timeout and survives > file.timeout:
+        problem = f"no run survives {survives:g} s with a `timeout` of {file.timeout:g}; remove it"
+        document.complain(("timeout",), problem)
+    silences = (each.hang.silent_for or 0 for each in file.failure if each.hang)
+    return file.timeout or max(_TIMEOUT, survives, *(_TIMEOUT + each for each in silences))
+
+
+def _check_parameters(choices: ChoiceReader, scenario: Scenario) -> None:
+    known = [axis for axis in choices.names.values() if axis.startswith("params.")]
+    for number, word in enumerate(scenario.command if scenario.is_command else ()):
+        for axis in (f"params.{name}" for name in PARAMETER.findall(word)):
+            if axes.identity(axis) not in choices.names:
+                fix = likely_fix(axis, known) if known else "add it under `matrix`"
+                choices.document.complain(("command", number), f"the matrix has no `{axis}`; {fix}")
+            elif scenario.matrix.axes.values and not any(
+                axes.identity(each) == axes.identity(axis) for each in scenario.matrix.axes.values
+            ):
+                problem = f"only `include` entries have `{axis}`; give the matrix a value too"
+                choices.document.complain(("command", number), problem)
+
+
+def _metric(
+    choices: ChoiceReader, file: schema.ScenarioFile, number: int, section: schema.MetricSection
+) -> MetricRule:
+    location = ("failure", number, "metric")
+    known = [*file.metrics, *BUILT_IN_METRICS]
+    if section.name not in known:
+        problem = f"no metric is named `{section.name}`; {likely_fix(section.name, known)}"
+        choices.document.complain((*location, "name"), problem)
+    limit = section.above or section.below
+    assert limit
+    reference = choices.reference((*location, "of"), section.of) if section.of else None
+    return MetricRule(section.name, "above" if section.above else "below", limit[0], reference)
+
+
+def _signature(
+    choices: ChoiceReader, file: schema.ScenarioFile, number: int, section: schema.FailureSection
+) -> Signature:
     output = None
     if section.output:
         location = ("failure", number, "output", "differs_from")
         reference = choices.reference(location, section.output.differs_from)
         output = OutputRule(reference, section.output.rtol, section.output.atol)
-    text = section.text and section.text.strip("\n")
-    return Signature(text, section.regex, section.exception, section.signal, section.hang, output)
+    return Signature(
+        text=section.text and section.text.strip("\n"),
+        regex=section.regex,
+        exception=section.exception,
+        signal=section.signal,
+        hang=section.hang is not None,
+        silent_for=section.hang.silent_for if section.hang else None,
+        output=output,
+        metric=_metric(choices, file, number, section.metric) if section.metric else None,
+    )
 
 
 def _check_keys(document: Document) -> schema.ScenarioFile:
@@ -110,6 +187,8 @@ def _in_words(problem: Any) -> str:
         return f"{subject} is missing; add it"
     if keys == ["failure"]:
         return "`failure` needs a map; write it like `failure: {text: CUDNN_STATUS_MAPPING_ERROR}`"
+    if keys == ["success"]:
+        return "`success` needs a map; write it like `success: {text: Epoch 1}`"
     if problem["type"] in _WANTED:
         return f"{subject} needs {_WANTED[problem['type']]}"
     return f"{subject} {problem['msg'].removeprefix('Input ')}"
@@ -119,11 +198,9 @@ def _unknown_key(keys: list[str]) -> str:
     *parents, key = keys
     if key.startswith(schema.REPEATED):
         return f"repeated key `{key.removeprefix(schema.REPEATED)}`; keep one"
-    if key in _NOT_SUPPORTED:
-        return f"`{key}` is not supported by this version; remove it"
     if not parents and key in (*axes.SINGLE, "packages", "params", "include", "exclude"):
         return f"unknown key `{key}` here; indent it under `matrix`"
     if not parents and key in schema.FailureSection.key_names():
         return f"unknown key `{key}` here; indent it under `failure`"
-    section = (schema.ScenarioFile, schema.FailureSection, schema.OutputSection)[len(parents)]
+    section = schema.SECTIONS[parents[-1]] if parents else schema.ScenarioFile
     return f"unknown key `{key}`; {likely_fix(key, section.key_names())}"

@@ -2,7 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Protocol
 
 from harness import versions
 from harness.errors import BadInput
@@ -12,7 +13,9 @@ from harness.text import likely_fix
 
 MAX_CELLS = 100_000
 
-Releases = Callable[[str], Iterable[str]]
+
+class Releases(Protocol):
+    def __call__(self, axis: str, /, nightly: bool = False) -> Iterable[str]: ...
 
 
 def check_size(matrix: Matrix) -> None:
@@ -47,13 +50,17 @@ def _fits(choice: Choice, cell: Axes, releases: Releases) -> bool:
     resolved = {}
     for axis, wanted in choice.values.items():
         value = cell.get(axis)
-        if not (
-            value and axis.startswith((*FRAMEWORKS, "packages.")) and versions.is_series(value)
-        ):
+        if not (value and axis.startswith((*FRAMEWORKS, "packages.")) and versions.is_open(value)):
             continue
-        if not all(versions.is_series(each or "") for each in wanted):
-            resolved[axis] = versions.select(value, releases(axis)) or value
+        told_by_name = versions.is_series if versions.is_series(value) else versions.MOVING.count
+        if not all(told_by_name(each or "") for each in wanted):
+            resolved[axis] = versions.select(value, _known(axis, value, releases)) or value
     return axes.fits(choice, cell, resolved)
+
+
+def _known(axis: str, value: str, releases: Releases) -> list[str]:
+    of_nightlies = value == versions.NIGHTLY or versions.is_nightly_range(value)
+    return list(releases(axis, nightly=True) if of_nightlies else releases(axis))
 
 
 def _sources(matrix: Matrix) -> tuple[Choice, ...]:
@@ -72,7 +79,14 @@ def _without_ranges(choice: Choice, releases: Releases) -> Choice:
         # A driver is the host's, so its range stays one condition on the host.
         if not (value and axes.is_versioned(axis) and versions.is_range(value)) or axis == "driver":
             return [value]
-        found = versions.in_range(value, releases(axis))
+        known = _known(axis, value, releases)
+        found = versions.in_range(value, known)
+        if not found and versions.is_nightly_range(value):
+            days = sorted(filter(None, map(versions.night_of, known)))
+            raise BadInput(
+                f"{choice.place}: no nightly of {axis} is in the range `{value}`; "
+                + (f"they go from {days[0]} to {days[-1]}" if days else "no index has any")
+            )
         if not found:
             raise BadInput(
                 f"{choice.place}: no release of {axis} is in the range `{value}`; widen the range, "

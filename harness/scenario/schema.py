@@ -1,5 +1,7 @@
 """The keys of a scenario. Those whose own keys are axes are read in choices.py."""
 
+import contextlib
+import math
 import re
 from typing import Annotated, Any, Literal
 
@@ -14,12 +16,14 @@ from pydantic import (
 )
 
 from harness import patterns
-from harness.scenario.axes import image_name, variable_name
+from harness.model import BUILT_IN_METRICS, OWN_CUDA
+from harness.scenario.axes import axis_value, image_name, variable_name
 from harness.scenario.document import fold
 
 SCHEMA = 1
+_TRUE, _FALSE = ("true", "yes", "on", "y", "t", "1"), ("false", "no", "off", "n", "f", "0")
 # Linux's, in the order of their numbers, whichever system reads the scenario.
-_SIGNALS = (
+SIGNALS = (
     *("HUP", "INT", "QUIT", "ILL", "TRAP", "ABRT", "BUS", "FPE", "KILL", "USR1", "SEGV", "USR2"),
     *("PIPE", "ALRM", "TERM", "STKFLT", "CHLD", "CONT", "STOP", "TSTP", "TTIN", "TTOU", "URG"),
     *("XCPU", "XFSZ", "VTALRM", "PROF", "WINCH", "IO", "PWR", "SYS"),
@@ -67,9 +71,9 @@ def _exception(name: str) -> str:
 
 def _signal(written: str) -> str:
     name = written.strip().upper().removeprefix("SIG")
-    by_number = {str(number): each for number, each in enumerate(_SIGNALS, 1)}
+    by_number = {str(number): each for number, each in enumerate(SIGNALS, 1)}
     name = by_number.get(name, name)
-    if name not in _SIGNALS:
+    if name not in SIGNALS:
         raise ValueError(f"unknown signal `{written}`; write one like SIGSEGV or SIGABRT")
     return "SIG" + name
 
@@ -111,15 +115,54 @@ def _command(written: object) -> object:
 
 
 def _hang(written: object) -> object:
+    """As a map, whichever way it is written."""
     if isinstance(written, dict):
-        raise ValueError("`hang` takes only true in this version; set `timeout` for the wait")
-    return written
+        return written
+    if _word(written) not in (*_TRUE, *_FALSE):
+        raise ValueError("`hang` needs true, or a map such as {silent_for: 30}")
+    return {} if _word(written) in _TRUE else None
+
+
+def _toolkit(written: object) -> str | None:
+    if _word(written) in (*_TRUE, *_FALSE):
+        return OWN_CUDA if _word(written) in _TRUE else None
+    with contextlib.suppress(ValueError):
+        if match := re.match(r"\d+\.\d+", axis_value("cuda", written) or ""):
+            return match[0]
+    raise ValueError("`toolkit` needs true, or a version of CUDA such as 12.4")
+
+
+def _metric_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,39}", name):
+        raise ValueError(f"`{name}` can't name a metric; use up to 40 letters, digits and _")
+    if name in BUILT_IN_METRICS:
+        raise ValueError(f"`{name}` is built in; give yours another name")
+    return name
+
+
+def _metric_pattern(pattern: str) -> str:
+    if not patterns.compiled(_regex(pattern)).groups:
+        raise ValueError("this pattern has no group for the number; write it like 'step (\\S+) ms'")
+    return pattern
+
+
+def _limit(written: object) -> tuple[float, bool]:
+    """The number, and whether it is a multiple."""
+    text = str(written).strip().lower()
+    number = text.removesuffix("x").removesuffix("\u00d7")
+    with contextlib.suppress(ValueError):
+        if math.isfinite(float(number)) and (number == text or float(number) > 0):
+            return float(number), number != text
+    raise ValueError(f"`{written}` is not a limit; write a number, or a multiple such as 1.5x")
 
 
 Text = Annotated[str, AfterValidator(_no_nul)]
 Filled = Annotated[str, Field(min_length=1), AfterValidator(_no_nul)]
 Size = Annotated[int, BeforeValidator(_bytes)]
 Tolerance = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_seconds)]
+Limit = Annotated[tuple[float, bool], BeforeValidator(_limit)]
+Texts = Annotated[list[Filled], BeforeValidator(listed)]
 
 
 class Section(BaseModel):
@@ -154,19 +197,54 @@ class OutputSection(Section):
     atol: Tolerance = 0.0
 
 
+class HangSection(Section):
+    silent_for: Seconds | None = None
+
+
+class MetricSection(Section):
+    name: Filled
+    above: Limit | None = None
+    below: Limit | None = None
+    of: Annotated[dict[str, Any], Field(min_length=1)] | None = None
+
+    @model_validator(mode="after")
+    def _has_one_limit(self) -> "MetricSection":
+        limit = self.above or self.below
+        if not limit or (self.above and self.below):
+            raise ValueError("`metric` needs one of `above` and `below`")
+        if limit[1] and not self.of:
+            raise ValueError("a multiple needs a reference; add one like `of: {torch: 2.3.1}`")
+        if self.of and not limit[1]:
+            raise ValueError(f"with `of`, the limit is a multiple; write {limit[0]:g}x")
+        return self
+
+
+class SuccessSection(Section):
+    text: Filled | None = None
+    survives: Seconds | None = None
+
+    @model_validator(mode="after")
+    def _says_when(self) -> "SuccessSection":
+        if not (self.text or "").strip() and not self.survives:
+            raise ValueError("`success` needs `text`, or the seconds that it `survives`")
+        return self
+
+
 class FailureSection(Section):
     text: Filled | None = None
     regex: Annotated[Filled, AfterValidator(_regex)] | None = None
     exception: Annotated[str, AfterValidator(_exception)] | None = None
     signal: Annotated[str, AfterValidator(_signal)] | None = None
-    hang: Annotated[bool, BeforeValidator(_hang)] = False
+    hang: Annotated[HangSection | None, BeforeValidator(_hang)] = None
     output: OutputSection | None = None
+    metric: MetricSection | None = None
 
     @model_validator(mode="after")
     def _can_hold(self) -> "FailureSection":
         fails = self.text or self.regex or self.exception or self.signal or self.hang
-        if (self.output and fails) or (self.hang and self.signal):
-            key = "`output`" if self.output else "`hang`"
+        kinds = sum(map(bool, (fails, self.output, self.metric)))
+        if kinds > 1 or (self.hang and self.signal):
+            key = "`output`" if self.output else "`metric`" if self.metric else "`hang`"
             raise ValueError(
                 f"{key} and the keys beside it can never hold together; to accept either, make "
                 "`failure` a list"
@@ -182,7 +260,7 @@ class ScenarioFile(Section):
     snippet: Filled | None = None
     script: Filled | None = None
     command: Annotated[list[Text], BeforeValidator(_command), Field(min_length=1)] | None = None
-    files: Annotated[list[Filled], BeforeValidator(listed)] = []
+    files: Texts = []
     device: Annotated[Literal["gpu", "cpu"], BeforeValidator(_device)] = "gpu"
     requires: Annotated[
         list[Annotated[str, AfterValidator(_requirement)]], BeforeValidator(listed)
@@ -191,10 +269,31 @@ class ScenarioFile(Section):
     failure: Annotated[list[FailureSection], BeforeValidator(listed)] = []
     matrix: dict[str, Any] = {}
     repeat: int = Field(1, ge=1)
-    timeout: Annotated[float, BeforeValidator(_seconds)] = Field(300, gt=0, allow_inf_nan=False)
+    timeout: Seconds | None = None
+    control_timeout: Seconds | None = None
     expect: Annotated[list[dict[str, Any]], BeforeValidator(listed)] = []
     network: bool = False
     memory: Size | None = None
     shm_size: Size | None = None
-    setup: Annotated[list[Filled], BeforeValidator(listed)] = []
+    setup: Texts = []
     base_image: Annotated[str, AfterValidator(image_name)] | None = None
+    project: Filled | None = None
+    mounts: Texts = []
+    requirements: Texts = []
+    toolkit: Annotated[str | None, BeforeValidator(_toolkit)] = None
+    build: Texts = []
+    success: SuccessSection | None = None
+    gpu_count: int = Field(1, ge=1)
+    metrics: dict[
+        Annotated[str, AfterValidator(_metric_name)],
+        Annotated[Filled, AfterValidator(_metric_pattern)],
+    ] = {}
+
+
+SECTIONS: dict[str, type[Section]] = {
+    "failure": FailureSection,
+    "output": OutputSection,
+    "hang": HangSection,
+    "metric": MetricSection,
+    "success": SuccessSection,
+}

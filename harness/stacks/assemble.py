@@ -1,8 +1,9 @@
 """Locks one build of a framework for one Python, with the scenario's own packages."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from datetime import datetime, time, timezone
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -15,17 +16,19 @@ from harness.catalog import torch as torch_catalog
 from harness.catalog.builds import CONDA_FORGE, Build
 from harness.context import Context
 from harness.model import Package, Stack, StackRequest
-from harness.stacks import conda, toolkit
+from harness.stacks import conda, cuda_libraries, relax, wishes
 from harness.stacks.channels import conda_forge, pypi, pytorch
 from harness.stacks.frameworks import BY_NAME
 from harness.stacks.index import Index
 from harness.stacks.lock import Lock, Need
-from harness.stacks.packages import need_for
+from harness.stacks.packages import has_build, need_for
 from harness.stacks.request import requirements_for
 from harness.stacks.uv import NoSolution
 
 # These link the framework's CUDA libraries or are linked by it, so no wheel may take their place.
 _BOUND_TO_CONDA = ("torch", "triton", "tensorflow", "jax", "jaxlib", *torch_catalog.COMPANIONS)
+# `pip install --no-build-isolation` and torch's extension builder expect them.
+_BUILD_TOOLS = ("setuptools", "wheel", "ninja")
 
 
 @dataclass(frozen=True)
@@ -43,8 +46,8 @@ class Assembly:
             return self._from_conda_forge(build)
         base = conda.python(self.context, self.python)
         if build and build.cudnn_link == "conda":
-            base = toolkit.beside_python(self.context, base, build, self.request.cudnn)
-        locked = Lock(self.context, conda.named(base, "python").version)
+            base = cuda_libraries.beside_python(self.context, base, build, self.request.cudnn)
+        locked = Lock(self.context, self.index, conda.named(base, "python").version)
         pins = self.pins
         if build:
             build = self._add_wheel(locked, build)
@@ -52,11 +55,16 @@ class Assembly:
                 pins = self._cudnn_swap(build, self.request.cudnn) | pins
             locked.outrank_its_pins(pins)
         self._add_packages(locked, pins, self._keep_in_step(locked, build) if build else ())
+        self._add_the_projects(locked, build)
         return self._finished(base, locked, build)
 
     @property
     def _series(self) -> str:
         return versions.leading(self.python, 2)
+
+    @property
+    def _own_companions(self) -> Sequence[str]:
+        return BY_NAME[self.request.framework].companions if self.request.framework else ()
 
     def _add_wheel(self, locked: Lock, build: Build) -> Build:
         """Returns the build with what its dependencies show."""
@@ -70,8 +78,15 @@ class Assembly:
         # A build of the user's own is of the time of the release that it was made from.
         made_from = self.wheel and versions.nearest(build.release, project.releases())
         date = project.date(made_from) if made_from else project.date(build.release, self._series)
+        if night := versions.night_of(build.release):
+            date = datetime.combine(night, time(), timezone.utc)
+        needs = list(build.needs)
+        if build.index:
+            needs += pytorch.needs_of_nightly(
+                self.context, self.index, build.index, requirement, self._series
+            )
         first = BY_NAME[build.framework].starts_with(build.release)
-        locked.add([Need(each, date) for each in (requirement, *build.needs, *first)])
+        locked.add([Need(each, date) for each in (requirement, *needs, *first)])
         # The scenario may ask for other versions of these. Otherwise the ones chosen stay.
         locked.requirements = [
             Requirement(each).name if each in first else each for each in locked.requirements
@@ -111,7 +126,9 @@ class Assembly:
 
     def _companions(self, build: Build) -> dict[str, SpecifierSet]:
         """Those that the scenario names, with its limits on each."""
-        named: dict[str, SpecifierSet] = {
+        wished = wishes.wishes_of(self.request, self.python).values()
+        named = {wish.name: SpecifierSet() for wish in wished if wish.required}
+        named |= {
             canonicalize_name(each.name): each.specifier
             for each in requirements_for(self.request, self.python)
         }
@@ -122,6 +139,8 @@ class Assembly:
         """Gives the companions that it has taken from the build's own channel."""
         paired = {} if self.wheel else BY_NAME[build.framework].in_step(build.release)
         named = self._companions(build)
+        if build.index and not self.wheel:
+            paired = {name: self._of_the_same_night(build, name) for name in named}
         # A limit of the scenario's own that excludes the pair is left for the resolver to judge.
         paired = {n: v for n, v in paired.items() if named.get(n, SpecifierSet()).contains(v)}
         locked.constraints += [f"{name}=={version}" for name, version in paired.items()]
@@ -137,9 +156,34 @@ class Assembly:
             locked.add([Need(address, locked.date)])
         return taken
 
+    def _of_the_same_night(self, build: Build, name: str) -> str:
+        night = versions.night_of(build.release)
+        for version in self.index.project(name, build.index).releases():
+            if versions.night_of(version) == night:
+                return versions.parse(version).public
+        raise NoSolution(f"PyTorch's index has no {name} of the night of {build}")
+
+    def _add_the_projects(self, locked: Lock, build: Build | None) -> None:
+        """Its requirements come after all else, since they are the ones to give way."""
+        if wished := wishes.open_to_the_project(self.request, locked.python):
+            relax.add(locked, wished, {build.framework: build.release} if build else {})
+        tools = [Requirement(name) for name in _BUILD_TOOLS if self.request.builds]
+        offered = [
+            need_for(self.index, tool, self._series)
+            for tool in tools
+            if self.index.project(tool.name).files and has_build(self.index, tool, self._series)
+        ]
+        if offered:
+            locked.add(offered)
+
     def _add_packages(self, locked: Lock, pins: dict[str, str], taken: Iterable[str]) -> None:
         wanted = [Requirement(f"{name}=={version}") for name, version in pins.items()]
         wanted += requirements_for(self.request, locked.python)
+        wanted += [
+            Requirement(wish.name)
+            for wish in wishes.wishes_of(self.request, locked.python).values()
+            if wish.required and wish.name in self._own_companions
+        ]
         left = [each for each in wanted if canonicalize_name(each.name) not in taken]
         if left:
             locked.add([need_for(self.index, each, self._series) for each in left])
@@ -149,16 +193,20 @@ class Assembly:
         extra = BY_NAME[build.framework].conda_needs(build.release)
         extra += [f"{name} {limits}".strip() for name, limits in named.items()]
         base = conda_forge.solve(self.context, build, self.python, self.request.cudnn, extra)
+        wished = {wish.name: wish for wish in wishes.open_to_the_project(self.request, self.python)}
         provided = {
             name: version
             for name, version in python_packages(base).items()
-            if name not in self.pins or name in _BOUND_TO_CONDA
+            if name in _BOUND_TO_CONDA
+            or (name not in self.pins and (name not in wished or wished[name].allows(version)))
         }
 
         def lock_beside(provided: dict[str, str]) -> Stack:
-            locked = Lock(self.context, conda.named(base, "python").version, provided=provided)
+            python = conda.named(base, "python").version
+            locked = Lock(self.context, self.index, python, provided=provided)
             locked.date = conda_forge.date(self.context, build, self._series)
             self._add_packages(locked, self.pins, named)
+            self._add_the_projects(locked, build)
             return self._finished(base, locked, build)
 
         try:
@@ -172,7 +220,15 @@ class Assembly:
         if build and self.wheel:
             own = packages[build.package]
             packages[build.package] = replace(own, url=self.wheel.as_uri(), size=0)
-        stack = Stack(self.request.platform, locked.python, base, tuple(packages.values()))
+        held = locked.provided | {name: package.version for name, package in packages.items()}
+        stack = Stack(
+            self.request.platform,
+            locked.python,
+            base,
+            wishes.with_their_hashes(self.request, packages.values()),
+            builds=self.request.builds,
+            relaxed=wishes.unmet(self.request, locked.python, held),
+        )
         if build is None:
             return stack
         build = _as_locked(build, stack.packages)

@@ -14,6 +14,7 @@ from harness.context import Context
 from harness.errors import HarnessError, Impossible
 from harness.files import digest, from_plain, read_cached, to_plain, write_atomically, write_cached
 from harness.model import CondaPackage
+from harness.settings import this_machine
 
 Packages = tuple[CondaPackage, ...]
 
@@ -117,6 +118,20 @@ def install(context: Context, packages: Packages, prefix: Path) -> None:
     """Its files are hard links into a cache, so stacks store what they share once."""
     records = [to_plain(package) for package in packages]
     _ask(context, "install", {"packages": records, "prefix": str(prefix)})
+
+
+def interpreter(context: Context, version: str) -> Path:
+    """A Python of that version that runs here, or else our own."""
+    if sys.platform != "linux" or context.settings.platform != this_machine():
+        return Path(sys.executable)
+    packages = python(context, versions.leading(version, 2))
+    prefix = context.settings.home / "interpreters" / digest([each.sha256 for each in packages])
+    with context.processes.holding(prefix.with_suffix(".lock")):
+        if not (prefix / "complete").exists():
+            shutil.rmtree(prefix, ignore_errors=True)
+            install(context, packages, prefix)
+            (prefix / "complete").touch()
+    return prefix / "bin" / "python"
 
 
 def forget(context: Context, packages: Packages) -> None:

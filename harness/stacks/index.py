@@ -55,6 +55,12 @@ def _tag_fits(interpreter: str, abi: str, minor: int) -> bool:
     return built_for <= minor if match[1] == "py" or abi == "abi3" else built_for == minor
 
 
+def _installable(release: list[File], python: str) -> list[File]:
+    """Its wheels where it has any: a compiled package has none for other Pythons."""
+    wheels = [file for file in release if file.tags]
+    return [file for file in wheels or release if file.runs_on(python)]
+
+
 @dataclass(frozen=True)
 class Project:
     """The files of one package that can be installed on our platform."""
@@ -72,10 +78,15 @@ class Project:
         return versions.select(wanted, self.releases(yanked=not versions.is_series(wanted)))
 
     def files_for(self, version: str, python: str) -> list[File]:
-        """Its wheels where the release has any: a compiled package has none for other Pythons."""
-        files = [file for file in self.files if file.version == version]
-        wheels = [file for file in files if file.tags]
-        return [file for file in wheels or files if file.runs_on(python)]
+        return _installable([file for file in self.files if file.version == version], python)
+
+    def runs_on(self, python: str) -> list[str]:
+        """The releases, yanked ones too, that have a build for it."""
+        by_release: dict[str, list[File]] = {}
+        for file in self.files:
+            by_release.setdefault(file.version, []).append(file)
+        fitting = (v for v, files in by_release.items() if _installable(files, python))
+        return sorted(fitting, key=versions.parse)
 
     def date(self, version: str, python: str | None = None) -> datetime | None:
         """When this Python, or any, could first install it."""
@@ -86,18 +97,22 @@ class Project:
 class Index:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._projects: Once[str, Project] = Once()
+        self._projects: Once[tuple[str, str | None], Project] = Once()
 
-    def project(self, name: str) -> Project:
-        """A project with no files, where no index has the name."""
+    @property
+    def addresses(self) -> list[str]:
+        """Extra indexes come first, and the first that has a name serves it, as in uv."""
+        network = self._context.settings.network
+        return [*network.extra_indexes, network.index or pypi_simple.PYPI_SIMPLE_ENDPOINT]
+
+    def project(self, name: str, folder: str | None = None) -> Project:
+        """A project with no files, where no index has the name. `folder` is another index."""
         name = canonicalize_name(name)
-        return self._projects.get(name, lambda: self._cached(name))
+        return self._projects.get((name, folder), lambda: self._cached(name, folder))
 
-    def _cached(self, name: str) -> Project:
+    def _cached(self, name: str, folder: str | None) -> Project:
         settings = self._context.settings
-        network = settings.network
-        # Extra indexes come first, and the first that has the name wins, as in uv.
-        addresses = [*network.extra_indexes, network.index or pypi_simple.PYPI_SIMPLE_ENDPOINT]
+        addresses = [folder] if folder else self.addresses
         path = settings.home / "index" / f"{digest(name, addresses, settings.platform)}.json"
         kept = read_cached(path, Project)
         if kept and time.time() - kept.fetched < _FRESH_SECONDS:
@@ -105,6 +120,8 @@ class Index:
         try:
             page = next(filter(None, (self._page(address, name) for address in addresses)), None)
         except HarnessError as error:
+            if folder and _cause(error.__cause__) == "HTTP 403":
+                return Project(name, ())  # as PyTorch's index answers for what it lacks
             if kept is None:
                 raise
             self._context.progress.say(f"{error}; using its earlier answer")
@@ -188,7 +205,7 @@ class _Client(requests.Session):
         return super().merge_environment_settings(url, ours, stream, self.verify, None)
 
 
-def _cause(error: Exception) -> str:
+def _cause(error: BaseException | None) -> str:
     status = getattr(getattr(error, "response", None), "status_code", None)
     return f"HTTP {status}" if status else type(error).__name__
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from harness.files import digest, from_plain
-from harness.model import Stack, StackRequest
+from harness.model import Requirements, Stack, StackRequest
 from harness.settings import Settings
 
 _FORMAT = 1
@@ -14,7 +14,12 @@ _FORMAT = 1
 
 def path_of(settings: Settings, request: StackRequest, wheel_sha256: str | None) -> Path:
     key = asdict(request)
-    del key["custom"], key["wheel"]
+    del key["custom"], key["wheel"], key["toolkit"]
+    # A part that a request lacks is left out, so that earlier releases' locks are still found.
+    if request.requirements == Requirements():
+        del key["requirements"]
+    if not request.builds:
+        del key["builds"]
     release = key.pop("release")
     key |= {"torch": None, key.pop("framework") or "torch": release}
     if wheel_sha256:

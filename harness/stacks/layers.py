@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import TypeVar
 
 from harness.catalog.builds import CONDA_FORGE
@@ -9,14 +10,22 @@ from harness.model import CondaPackage, Package, Stack
 
 P = TypeVar("P", Package, CondaPackage)
 
-_FRAMEWORK = re.compile(r"(py|lib)?torch$|triton$|(lib)?tensorflow(-gpu|-base|_cc)?$|jax|nnabla")
+_PACKAGES_OF = {
+    "torch": r"(py|lib)?torch$|(pytorch-)?triton$",
+    "tensorflow": r"(lib)?tensorflow(-gpu|-base|_cc)?$|tf-nightly$",
+    "jax": "jax",
+    "nnabla": "nnabla",
+}
+_FRAMEWORK = re.compile("|".join(_PACKAGES_OF.values()))
 # Releases that share the rest of their NVIDIA libraries often differ in these.
 _FOLLOW_THE_FRAMEWORK = ("nvidia-nccl", "nvidia-nvjitlink", "nvidia-nvshmem", "nvidia-cusparselt")
 _CONDA_CUDA = re.compile(r"cuda|libcu(?!rl|ps)|libnv|nccl$|cusparselt$|(lib)?magma")
 
 
-def _wheel_group(name: str) -> str:
-    if _FRAMEWORK.match(name) or name.startswith(_FOLLOW_THE_FRAMEWORK):
+def _wheel_group(framework: str | None, name: str) -> str:
+    """A second framework is just a package."""
+    own = _PACKAGES_OF[framework] if framework else _FRAMEWORK.pattern
+    if re.match(own, name) or name.startswith(_FOLLOW_THE_FRAMEWORK):
         return "framework"
     if name.startswith("nvidia-cudnn-cu"):
         return "cudnn"
@@ -54,13 +63,31 @@ def conda_title(stack: Stack, group: str) -> str:
 
 
 def package_groups(stack: Stack) -> dict[str, tuple[Package, ...]]:
-    return _grouped(stack.packages, _wheel_group, ("cuda", "cudnn", "framework", "packages"))
+    group_of = partial(_wheel_group, stack.framework)
+    return _grouped(stack.packages, group_of, ("cuda", "cudnn", "framework", "packages"))
 
 
 def needs_compiler(stack: Stack) -> bool:
     """Triton and `torch.compile`, new in torch 2, call gcc and g++ while the code runs."""
     held = {p.name: p.version for p in stack.conda} | {p.name: p.version for p in stack.packages}
     return "triton" in held or not held.get("torch", held.get("pytorch", "1.")).startswith("1.")
+
+
+def needs_build_tools(stack: Stack) -> bool:
+    return stack.builds or any(package.from_source for package in stack.packages)
+
+
+def toolkit_variables(stack: Stack, venv: str) -> dict[str, str]:
+    """The probe's link_toolkit.py lays it out. PATH is to go before the one that is set."""
+    if not (stack.toolkit and stack.toolkit.conda):
+        return {}
+    home = f"{venv}/toolkit"
+    return {
+        "CUDA_HOME": home,
+        "PATH": f"{home}/bin",
+        "CPATH": f"{home}/include",
+        "LIBRARY_PATH": f"{home}/lib64:{home}/lib64/stubs",
+    }
 
 
 def sees_conda_packages(stack: Stack) -> bool:

@@ -4,20 +4,28 @@ The framework is resolved first, as of its release. Each later requirement then 
 forward, and whatever was already chosen stays unless that requirement needs it changed.
 """
 
+import re
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
+from datetime import datetime, timedelta, timezone
 from typing import Any
 
+from harness import versions
 from harness.context import Context
+from harness.errors import HarnessError
 from harness.model import Package
-from harness.stacks import uv
+from harness.stacks import conda, uv
+from harness.stacks.index import Index
 
 # Dependencies are sometimes uploaded days after what needs them, and wheels months later.
 _SLACK = timedelta(days=30)
 SLACKS = (_SLACK, timedelta(days=365))
 # Dependencies of old torch releases that got their first wheel years later.
 _LATE_WHEELS = ("future",)
+# uv reads a source archive with setuptools 40.8 or later.
+_OLDEST_BUILD_TOOLS = datetime(2020, 1, 1, tzinfo=timezone.utc)
+_NO_SOURCES = "building from source is disabled"
 
 
 @dataclass(frozen=True)
@@ -30,20 +38,32 @@ class Need:
 @dataclass
 class Lock:
     context: Context
+    index: Index
     python: str
     requirements: list[str] = field(default_factory=list)
     overrides: dict[str, str] = field(default_factory=dict)
     constraints: list[str] = field(default_factory=list)
     provided: dict[str, str] = field(default_factory=dict)  # what conda has installed
     packages: dict[str, Package] = field(default_factory=dict)
+    preferred: dict[str, Package] = field(default_factory=dict)  # for those not chosen yet
     date: datetime | None = None
+    _compiled: set[str] = field(default_factory=lambda: {"numpy"})  # never taken as source
+    _lacks_wheels: bool = False
 
     def add(self, needs: Sequence[Need]) -> None:
         """Raises `uv.NoSolution`."""
         for date, step in self._steps(needs):
             self.date = date
             self.requirements += [need.requirement for need in step]
-            self._resolve()
+            self.packages = {
+                entry["name"]: uv.package_of(entry)
+                for entry in self._resolve(self.requirements, date)
+                if entry["name"] not in self.provided
+            }
+
+    def check(self, requirements: Sequence[str], constraints: Sequence[str]) -> None:
+        """Raises `uv.NoSolution` where these could not be added, at any date."""
+        self._resolve([*self.requirements, *requirements], None, constraints)
 
     def outrank_its_pins(self, pins: Mapping[str, str]) -> None:
         """Forces those of `pins` that the requirements so far forbid.
@@ -54,7 +74,7 @@ class Lock:
             if name in self.packages and self.packages[name].version != version:
                 wanted = [*self.requirements, f"{name}=={version}"]
                 try:
-                    self._ask_uv(wanted, ["--only-binary=:all:"])
+                    self._ask_uv(wanted, (), None, sources=False)
                 except uv.NoSolution:
                     self.overrides[name] = version
 
@@ -73,45 +93,84 @@ class Lock:
         if not has_framework and (open_ended := [need for need in needs if not need.pinned]):
             yield None, open_ended
 
-    def _resolve(self) -> None:
-        *earlier, last = self._tries()
-        for options in earlier:
-            try:
-                return self._resolve_with(options)
-            except uv.NoSolution:
-                continue
-        return self._resolve_with(last)
-
-    def _tries(self) -> list[list[str]]:
+    def _resolve(
+        self, requirements: list[str], date: datetime | None, constraints: Sequence[str] = ()
+    ) -> list[dict[str, Any]]:
         """Source archives come late: reading one runs its code, and installing it may compile."""
-        wheels, sources = ["--only-binary=:all:"], ["--only-binary=numpy"]
-        if self.date is None:
-            return [wheels, sources]
-        exempt = [f"--exclude-newer-package={name}=false" for name in _LATE_WHEELS]
-        soon, later = (
-            [f"--exclude-newer={(self.date + slack).isoformat()}", *exempt] for slack in SLACKS
-        )
-        return [soon + wheels, later + wheels, soon + sources, sources]
+        cutoffs: list[datetime | None] = [date + slack for slack in SLACKS] if date else []
+        tries = [(cutoff, False) for cutoff in cutoffs or [None]]
+        tries += [(cutoff, True) for cutoff in [*cutoffs, None]]
+        for cutoff, sources in tries[:-1]:
+            try:
+                if self._lacks_wheels or not sources:
+                    return self._ask_uv(requirements, constraints, cutoff, sources=sources)
+            except uv.NoSolution as error:
+                self._lacks_wheels |= _NO_SOURCES in error.log
+            except HarnessError as error:
+                if not _unbuildable(error):
+                    raise
+        return self._ask_uv(requirements, constraints, None, sources=True)
 
-    def _resolve_with(self, options: list[str]) -> None:
-        entries = self._ask_uv(self.requirements, options)
-        self.packages = {
-            entry["name"]: uv.package_of(entry)
-            for entry in entries
-            if entry["name"] not in self.provided
-        }
+    def _ask_uv(
+        self,
+        requirements: list[str],
+        constraints: Sequence[str],
+        cutoff: datetime | None,
+        *,
+        sources: bool,
+    ) -> list[dict[str, Any]]:
+        """A package that has wheels for other Pythons is not compiled for this one."""
+        series = versions.leading(self.python, 2)
+        # An old setup.py runs only on a Python of its time.
+        own = sources and self._lacks_wheels and conda.interpreter(self.context, self.python)
+        prefer = {**self.preferred, **self.packages}.values()
+        while True:
+            binary = sorted(self._compiled) if sources else [":all:"]
+            options = [*(f"--only-binary={name}" for name in binary), *_as_of(cutoff, sources)]
+            try:
+                entries = uv.resolve(
+                    self.context,
+                    requirements,
+                    self.python,
+                    options=options,
+                    overrides=[f"{name}=={version}" for name, version in self.overrides.items()],
+                    constraints=[*self.constraints, *constraints],
+                    provided=self.provided,
+                    prefer=[package for package in prefer if not package.url],
+                    interpreter=own or sys.executable,
+                )
+            except HarnessError as error:
+                name = _unbuildable(error)
+                has_wheels = name and any(file.tags for file in self.index.project(name).files)
+                if not (name and has_wheels) or name in self._compiled:
+                    raise
+                self._compiled.add(name)
+                continue
+            compiled = {
+                entry["name"]
+                for entry in entries
+                if "sdist" in entry and not entry.get("wheels")
+                if not self.index.project(entry["name"]).files_for(entry["version"], series)
+            }
+            if compiled <= self._compiled:
+                return entries
+            self._compiled |= compiled
 
-    def _ask_uv(self, requirements: list[str], options: list[str]) -> list[dict[str, Any]]:
-        return uv.resolve(
-            self.context,
-            requirements,
-            self.python,
-            options=options,
-            overrides=[f"{name}=={version}" for name, version in self.overrides.items()],
-            constraints=self.constraints,
-            provided=self.provided,
-            prefer=[package for package in self.packages.values() if not package.url],
-        )
+
+def _as_of(cutoff: datetime | None, sources: bool) -> list[str]:
+    if cutoff is None:
+        return []
+    own = dict.fromkeys(_LATE_WHEELS, "false")
+    if sources and cutoff < _OLDEST_BUILD_TOOLS:
+        own |= dict.fromkeys(("setuptools", "wheel"), _OLDEST_BUILD_TOOLS.isoformat())
+    exceptions = (f"--exclude-newer-package={name}={date}" for name, date in own.items())
+    return [f"--exclude-newer={cutoff.isoformat()}", *exceptions]
+
+
+def _unbuildable(error: HarnessError) -> str | None:
+    """The package whose source archive could not be read."""
+    found = re.search(r"Failed to (?:download and )?build `([\w.-]+)==", error.log)
+    return found[1] if found else None
 
 
 def _date_of(need: Need) -> datetime:

@@ -8,7 +8,7 @@ from harness.stacks.index import Index, Project
 from harness.stacks.lock import Need
 
 
-def _project(index: Index, name: str) -> Project:
+def project_of(index: Index, name: str) -> Project:
     project = index.project(name)
     if not project.files:
         raise Impossible(
@@ -19,7 +19,7 @@ def _project(index: Index, name: str) -> Project:
 
 
 def release_of(index: Index, name: str, wanted: str) -> str:
-    project = _project(index, name)
+    project = project_of(index, name)
     found = project.select(wanted)
     if found is None:
         nearest = versions.nearest(wanted, project.releases(yanked=True))
@@ -28,13 +28,11 @@ def release_of(index: Index, name: str, wanted: str) -> str:
 
 
 def has_build(index: Index, requirement: Requirement, python: str) -> bool:
-    project = _project(index, requirement.name)
-    fitting = requirement.specifier.filter(project.releases(yanked=True))
-    return any(project.files_for(version, python) for version in fitting)
+    return any(requirement.specifier.filter(project_of(index, requirement.name).runs_on(python)))
 
 
 def need_for(index: Index, requirement: Requirement, python: str) -> Need:
-    project = _project(index, requirement.name)
+    project = project_of(index, requirement.name)
     fitting = list(requirement.specifier.filter(project.releases(yanked=True)))
     if not fitting:
         bound = next(iter(requirement.specifier)).version.removesuffix(".*")

@@ -1,18 +1,20 @@
 """The part of a cell that decides what is installed."""
 
+from collections.abc import Iterable
+
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from harness import versions
-from harness.catalog.builds import OLDEST_PYTHON
+from harness.catalog.builds import OLDEST_PYTHON, PYTHONS
 from harness.errors import Impossible
-from harness.model import Cell, Custom, StackRequest
+from harness.model import FRAMEWORKS, Cell, Custom, StackRequest
 from harness.scenario.axes import cuda_in_torch, is_wheel, wheel_location, wheel_name
 
 
 def request_of(cell: Cell, platform: str) -> StackRequest:
-    axes = cell.axes
-    scenario, framework = cell.scenario, cell.framework
+    scenario, axes = cell.scenario, {**_pinned_build(cell, platform), **cell.axes}
+    framework = next((name for name in FRAMEWORKS if name in axes), None)
     release, python, wheel = axes.get(framework or ""), axes.get("python"), None
     if release and is_wheel(release):
         wheel = wheel_location(release, scenario.path.parent)
@@ -51,24 +53,53 @@ def request_of(cell: Cell, platform: str) -> StackRequest:
         requires=tuple(sorted(requires)),
         wheel=wheel,
         custom=Custom(image, None if image else scenario.base_image, scenario.setup),
+        requirements=scenario.requirements,
+        toolkit=scenario.toolkit,
+        builds=scenario.has_build or bool(scenario.toolkit),
     )
 
 
+def _pinned_build(cell: Cell, platform: str) -> dict[str, str]:
+    """A framework that the project pins stands for the axis, where a build must be chosen."""
+    if cell.framework or "image" in cell.axes:
+        return {}
+    chooses = bool({"cuda", "cudnn", "channel"} & cell.axes.keys())
+    python = cell.axes.get("python") or PYTHONS[0]
+    pins = {
+        canonicalize_name(each.name).removesuffix("-gpu"): limit.version.removesuffix(".*")
+        for each in applicable(cell.scenario.requirements.lines, platform, python)
+        for limit in each.specifier
+        if limit.operator == "=="
+    }
+    for name in (name for name in FRAMEWORKS if name in pins):
+        release, _, local = pins[name].partition("+")
+        if chooses:
+            return {name: release if "cuda" in cell.axes else pins[name]}
+        if local and name == "torch":
+            return {name: pins[name]}
+    return {}
+
+
 def requirements_for(request: StackRequest, python: str) -> list[Requirement]:
-    """`requires`, with its markers decided for the stack and not for this machine."""
+    return applicable(request.requires, request.platform, python)
+
+
+def applicable(lines: Iterable[str], platform: str, python: str) -> list[Requirement]:
+    """With their markers decided for the stack, and not for this machine."""
     environment = {
+        "extra": "",
         "python_version": versions.leading(python, 2),
         "python_full_version": python,
         "implementation_version": python,
         "implementation_name": "cpython",
         "platform_python_implementation": "CPython",
-        "platform_machine": request.platform,
+        "platform_machine": platform,
         "platform_system": "Linux",
         "sys_platform": "linux",
         "os_name": "posix",
     }
     needed = []
-    for requirement in map(Requirement, request.requires):
+    for requirement in map(Requirement, lines):
         if requirement.marker is None or requirement.marker.evaluate(environment):
             requirement.marker = None
             needed.append(requirement)

@@ -15,10 +15,11 @@ from harness.catalog.builds import CONDA_FORGE, PYTHONS, Build
 from harness.context import Context, Once
 from harness.errors import Impossible
 from harness.files import sha256_of, write_cached
-from harness.model import Custom, Stack, StackRequest
-from harness.stacks import kept
+from harness.model import Custom, Indexes, Stack, StackRequest
+from harness.stacks import kept, relax, toolkit, wishes
 from harness.stacks.assemble import Assembly
 from harness.stacks.channels import conda_forge, own_wheel
+from harness.stacks.channels.nightly import Nightlies
 from harness.stacks.frameworks import BY_NAME
 from harness.stacks.index import Index, Project
 from harness.stacks.packages import has_build, release_of
@@ -32,10 +33,15 @@ class Resolver:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._index = Index(context)
+        self._nightlies = Nightlies(context, self._index)
         self._stacks: Once[StackRequest, Stack] = Once()
+        self._others: Once[Indexes, Resolver] = Once()
 
-    def releases(self, axis: str) -> Iterable[str]:
+    def releases(self, axis: str, /, nightly: bool = False) -> Iterable[str]:
         """What a range on this axis is expanded over."""
+        if nightly and axis in BY_NAME:
+            is_torch = axis == "torch"
+            return self._nightlies.releases() if is_torch else BY_NAME[axis].nightlies(self._index)
         if axis == "python":
             return PYTHONS
         if axis == "cuda":
@@ -52,9 +58,21 @@ class Resolver:
         """Raises `Impossible` where no such stack exists, or else `HarnessError`."""
         if request.custom.image:
             return Stack(request.platform, "", (), (), custom=request.custom)
-        plain = replace(request, custom=Custom())
-        stack = self._stacks.get(plain, lambda: self._kept_or_new(plain))
-        return stack if plain == request else replace(stack, custom=request.custom)
+        if (indexes := request.requirements.indexes) != Indexes():
+            other = self._others.get(indexes, lambda: Resolver(self._context.with_indexes(indexes)))
+            asked = replace(request.requirements, indexes=Indexes())
+            return replace(other.resolve(replace(request, requirements=asked)), indexes=indexes)
+        return self._stacks.get(request, lambda: self._with_the_rest(request))
+
+    def _with_the_rest(self, request: StackRequest) -> Stack:
+        """The parts that lie on top of a lock, and don't change it."""
+        plain = replace(request, custom=Custom(), toolkit=None)
+        if plain == request:
+            return self._kept_or_new(request)
+        stack = replace(self.resolve(plain), custom=request.custom)
+        if request.toolkit:
+            return replace(stack, toolkit=toolkit.for_stack(self._context, request, stack))
+        return stack
 
     def _kept_or_new(self, request: StackRequest) -> Stack:
         wheel = (
@@ -81,9 +99,11 @@ class Resolver:
         return stack
 
     def _exact_release(self, name: str, request: StackRequest) -> str:
-        """The release that a series stands for. A full version needs no index."""
+        """The release that a series or a word stands for. A full version needs no index."""
         public, plus, local = (request.release or "").partition("+")
-        if versions.is_series(public):
+        if public == versions.NIGHTLY:
+            return self._last_nightly(name, request)
+        if versions.is_open(public):
             on_conda = request.channel == CONDA_FORGE and conda_forge.releases(
                 self._context, BY_NAME[name]
             )
@@ -91,10 +111,21 @@ class Resolver:
             found = versions.select(public, known)
             if found is None:
                 where = " on conda-forge" if on_conda else ""
-                nearest = versions.nearest(public, known)
+                nearest = versions.nearest(public, known) if known else "on another index"
                 raise Impossible(f"{name} has no {public} series{where}. Nearest: {name} {nearest}")
             public = found
         return str(versions.parse(public + plus + local))
+
+    def _last_nightly(self, name: str, request: StackRequest) -> str:
+        known = self._nightlies.releases(request) if name == "torch" else self.releases(name, True)
+        if found := versions.select(versions.NIGHTLY, known):
+            return found
+        raise Impossible(
+            self._nightlies.refusal(request)
+            if name == "torch"
+            else f"the package index has no nightly of {name}. Nearest: {name} latest, or the "
+            "address of a nightly's wheel"
+        )
 
     def _with_what_it_brought(self, request: StackRequest, stack: Stack) -> Stack:
         """torch and its companions need the same care when other packages bring them in."""
@@ -102,9 +133,17 @@ class Resolver:
         if not request.framework:
             if "torch" not in locked:
                 return stack
-            return self.resolve(replace(request, framework="torch", release=locked["torch"]))
-        named = {canonicalize_name(each.name) for each in requirements_for(request, stack.python)}
-        named |= {canonicalize_name(name) for name, _ in request.packages}
+            again = self.resolve(replace(request, framework="torch", release=locked["torch"]))
+            # No axis chose it, so a pin of it that is not met was relaxed.
+            pins = {
+                each.name: each for each in (*again.relaxed, *stack.relaxed) if each.name == "torch"
+            }
+            return replace(
+                again, relaxed=tuple(pins.get(each.name, each) for each in again.relaxed)
+            )
+        named: set[str] = {canonicalize_name(name) for name, _ in request.packages}
+        named |= {canonicalize_name(each.name) for each in requirements_for(request, stack.python)}
+        named |= {n for n, w in wishes.wishes_of(request, stack.python).items() if w.required}
         brought = [n for n in BY_NAME[request.framework].companions if n in locked.keys() - named]
         if brought and stack.channel in ("pytorch", CONDA_FORGE):
             return self.resolve(replace(request, requires=(*request.requires, *brought)))
@@ -137,8 +176,18 @@ class Resolver:
         if not request.framework:
             yield None
             return
+        is_nightly = request.framework == "torch" and versions.night_of(request.release or "")
         if wheel:
-            yield own_wheel.build_of(request, wheel, PYTHONS)
+            build = own_wheel.build_of(request, wheel, PYTHONS)
+            yield build
+            if is_nightly and (
+                variant := versions.cuda_of_variant(build.version.partition("+")[2])
+            ):
+                # It may need the Triton of its night, which only PyTorch's index has.
+                yield replace(build, index=self._nightlies.folder(variant))
+            return
+        if is_nightly:
+            yield from self._nightlies.builds(request)
             return
         framework = BY_NAME[request.framework]
         if request.channel == "pytorch" and framework.name != "torch":
@@ -198,11 +247,15 @@ class Resolver:
         if asked:
             return [asked]
 
-        def lacks_a_build(python: str) -> bool:
+        def misfit(python: str) -> tuple[int, ...]:
             requirements = requirements_for(request, python)
-            return not all(has_build(self._index, each, python) for each in requirements)
+            if build and build.index:
+                requirements = [r for r in requirements if r.name not in catalog.COMPANIONS]
+            lacks = not all(has_build(self._index, each, python) for each in requirements)
+            wished = wishes.open_to_the_project(request, python)
+            return lacks, *relax.misfit(self._index, wished, python)
 
-        return sorted(left, key=lacks_a_build)
+        return sorted(left, key=misfit)
 
     def _pythons_of(self, build: Build) -> list[str]:
         """Those that the build is known to support, or all where nothing is known."""

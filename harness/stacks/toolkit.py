@@ -1,67 +1,68 @@
-"""CUDA's libraries and cuDNN from conda-forge, for a build that doesn't bring its own."""
+"""nvcc, CUDA's headers and a g++ that it accepts, for a stack that compiles extensions."""
 
 from harness import versions
-from harness.catalog import cudnn
-from harness.catalog.builds import Build
+from harness.catalog import cuda as catalog
 from harness.context import Context
+from harness.errors import Impossible
+from harness.model import OWN_CUDA, Gpu, Stack, StackRequest, Toolkit
 from harness.stacks import conda
-from harness.stacks.uv import NoSolution
 
-# From CUDA 12 each library is a package of its own.
-_LIBRARIES = (
-    *("cuda-cudart", "cuda-cupti", "cuda-nvrtc", "cuda-nvtx", "libcublas", "libcufft"),
-    *("libcurand", "libcusolver", "libcusparse", "libnvjitlink"),
-)
+_CORE = ("cuda-nvcc", "cuda-cudart-dev", "cuda-cccl", "cuda-driver-dev")
+# torch's headers include these. NVIDIA's wheels bring them along, and conda's libraries don't.
+_FOR_TORCH = ("libcublas-dev", "libcusolver-dev", "libcusparse-dev")
 
 
-def pin(cuda: str) -> str:
-    """A build for 11.2 would otherwise be given the libraries of 11.8."""
-    name = "cudatoolkit" if versions.parse(cuda).major < 12 else "cuda-version"
-    return f"{name} {cuda}.*"
-
-
-def beside_python(
-    context: Context, python: conda.Packages, build: Build, wanted_cudnn: str | None
-) -> conda.Packages:
-    """For a wheel. Raises `NoSolution`."""
-    assert build.cuda
-    specs = [conda.python_spec(conda.named(python, "python").version), pin(build.cuda)]
-    if versions.parse(build.cuda).major >= 12:
-        specs += _LIBRARIES
-        # XLA calls ptxas, and reads libdevice, while the code runs.
-        specs += ["cuda-nvcc-tools"] if build.framework in ("tensorflow", "jax") else []
-    found = conda.solve(context, specs, prefer=python)
-    if not found:
-        raise NoSolution(f"{build} takes CUDA {build.cuda} from conda-forge, which doesn't have it")
-    if not (wanted_cudnn or build.cudnn):
-        return found
-    return with_cudnn(context, specs, found, build, wanted_cudnn)
-
-
-def with_cudnn(
-    context: Context, specs: list[str], prefer: conda.Packages, build: Build, wanted: str | None
-) -> conda.Packages:
-    """The cuDNN asked for, or else the nearest to the build's own. All else stays where it can."""
-    offered = {file.version for file in conda.listing(context, "cudnn")}
-    usable = [v for v in offered if not build.cudnn or cudnn.can_replace(build.cudnn, v)]
-    target = wanted or (build.cudnn and versions.leading(build.cudnn, 2))
-    usable.sort(key=versions.parse, reverse=True)
-    if target:
-        usable.sort(
-            key=lambda v: (0,) if versions.fits(target, v) else (1, *versions.distance(target, v))
+def for_stack(context: Context, request: StackRequest, stack: Stack) -> Toolkit:
+    """Raises `Impossible`."""
+    cuda = wanted(request, stack.cuda)
+    if cuda is None:
+        raise Impossible(
+            "`toolkit: true` takes the cell's CUDA, and this stack has none. "
+            "Nearest: the same with a version, such as `toolkit: 12.4`"
         )
-    variants = [conda.Variant((f"cudnn =={version}",)) for version in usable]
-    found = conda.solve(context, specs, variants=variants, prefer=prefer) if variants else ()
-    subject = f"{build} with CUDA {build.cuda}"
-    if not found:
-        raise NoSolution(f"conda-forge has no cuDNN for {subject}")
-    chosen = conda.named(found, "cudnn").version
-    if wanted and not versions.fits(wanted, chosen):
-        why = f"conda-forge has no cuDNN {wanted} for {subject}"
-        if build.cudnn and any(versions.fits(wanted, v) for v in offered - set(usable)):
-            why = f"{subject} {cudnn.cannot_load(build.cudnn, wanted)}"
-        raise NoSolution(
-            f"{why}. Nearest: {build}, CUDA {build.cuda}, cuDNN {versions.leading(chosen, 3)} "
-            f"({build.channel})"
-        )
-    return found
+    version = versions.parse(cuda)
+    # pybind11 doesn't compile with g++ 12 under nvcc 12.1. And what a g++ after 12 builds needs a
+    # newer libstdc++ than Debian 12 has.
+    compiler = f"gxx {11 if version.release < (12, 4) else 12}.*"
+    has_headers = any(package.name.startswith("nvidia-cusparse") for package in stack.packages)
+    headers = _FOR_TORCH if stack.framework == "torch" and not has_headers else ()
+    specs = [f"cuda-version {cuda}.*", compiler, *_CORE, *headers]
+    found = conda.solve(context, specs) if version.major >= 12 else ()
+    if not (found or request.custom.base_image or request.custom.setup):
+        raise Impossible(f"conda-forge has no nvcc for CUDA {cuda}. Nearest: {instead(cuda)}")
+    return Toolkit(cuda, found)
+
+
+def wanted(request: StackRequest, stack_cuda: str | None) -> str | None:
+    return stack_cuda if request.toolkit == OWN_CUDA else request.toolkit
+
+
+def instead(cuda: str) -> str:
+    """The base image that has its nvcc."""
+    image, listed = catalog.devel_image(cuda) or (None, False)
+    if image is None:
+        return f"the same with a `base_image` that has nvcc {cuda}, as nvidia/cuda's devel tags do"
+    gone = "" if listed else " (Docker Hub has dropped that tag, so it takes a mirror or a copy)"
+    return f"the same with `base_image: {image}`{gone}"
+
+
+def variables(stack: Stack, nvcc: str, home: str, gpus: tuple[Gpu, ...]) -> dict[str, str]:
+    """What builds look for. With no GPU in sight, many would otherwise build for the CPU alone."""
+    known = catalog.toolkits().get(versions.leading(nvcc, 2))
+    ceilings = [
+        known.newest_capability if known else None,
+        max(stack.sass or ["99"], key=versions.parse),
+    ]
+    newest = min(filter(None, ceilings), key=versions.parse)
+    # PTX lets a GPU that is newer than the compiler, or than torch, run it too.
+    targets = {
+        min(each, newest, key=versions.parse) for each in [g.capability for g in gpus] or ["8.0"]
+    }
+    ordered = sorted(targets, key=versions.parse)
+    return {
+        "CUDA_HOME": home,
+        "CUDA_PATH": home,
+        "FORCE_CUDA": "1",
+        "TORCH_CUDA_ARCH_LIST": ";".join(ordered) + "+PTX",
+        "CUDAARCHS": ";".join(each.replace(".", "") for each in ordered),
+    }

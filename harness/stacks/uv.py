@@ -27,6 +27,10 @@ else:
 class NoSolution(Exception):
     """The requirements can't be met together."""
 
+    def __init__(self, reason: str, log: str = "") -> None:
+        super().__init__(reason)
+        self.log = log  # all of uv's reasoning
+
 
 def executable() -> str:
     return uv.find_uv_bin()
@@ -48,8 +52,12 @@ def resolve(
     provided: Mapping[str, str] | None = None,
     prefer: Iterable[Package] = (),
     env: dict[str, str] | None = None,
+    interpreter: str | Path = sys.executable,
 ) -> list[dict[str, Any]]:
-    """The `packages` of the pylock.toml that uv writes. What is `provided` is taken as it is."""
+    """The `packages` of the pylock.toml that uv writes. What is `provided` is taken as it is.
+
+    `interpreter` is the one that reads source archives.
+    """
     settings = context.settings
     with tempfile.TemporaryDirectory(prefix="harness-lock-") as name:
         wanted, forced, lock = (Path(name, n) for n in ("in.txt", "overrides.txt", "pylock.toml"))
@@ -63,7 +71,7 @@ def resolve(
         finished = context.processes.run(
             [
                 *(executable(), "pip", "compile", wanted, "--output-file", lock),
-                *("--overrides", forced, "--python", sys.executable, "--python-version", python),
+                *("--overrides", forced, "--python", str(interpreter), "--python-version", python),
                 *("--python-platform", f"{settings.platform}-manylinux_2_{GLIBC_MINOR}"),
                 *("--constraints", str(limits), "--directory", name, "--quiet", *options),
             ],
@@ -77,7 +85,24 @@ def resolve(
     # An index that refuses us also ends in "no solution", which then proves nothing.
     refused = re.search(r"401 Unauthorized|403 Forbidden|network was disabled", finished.stderr)
     if "No solution found" in finished.stderr and not refused:
-        raise NoSolution(explain(finished.log.partition("cause:")[2].partition("\nhint:")[0]))
+        why = finished.log.partition("cause:")[2].partition("\nhint:")[0]
+        raise NoSolution(explain(why), finished.log)
+    raise HarnessError(f"locking failed: {explain(finished.log)}", finished.log)
+
+
+def index_used(context: Context, package: str, options: Sequence[str]) -> str:
+    """The address of the index that uv takes a package from."""
+    with tempfile.TemporaryDirectory(prefix="harness-lock-") as name:
+        Path(name, "in.txt").write_text(package, encoding="utf-8")
+        finished = context.processes.run(
+            [
+                *(executable(), "pip", "compile", "in.txt", "--directory", name, "--no-deps"),
+                *("--python", sys.executable, "--emit-index-annotation", "--no-header", *options),
+            ],
+            env=context.settings.installer_environment(),
+        )
+    if found := re.search(r"# from (\S+)", finished.stdout):
+        return found[1]
     raise HarnessError(f"locking failed: {explain(finished.log)}", finished.log)
 
 
@@ -115,7 +140,9 @@ def package_of(entry: dict[str, Any]) -> Package:
             f"the index gives no SHA-256 for {entry['name']} {entry['version']} to lock it by"
         )
     url = entry.get("archive", {}).get("url", "").partition("#")[0] or None
-    return Package(entry["name"], entry["version"], hashes, files[0].get("size", 0), url)
+    from_source = "sdist" in entry and not entry.get("wheels")
+    size = files[0].get("size", 0)
+    return Package(entry["name"], entry["version"], hashes, size, url, from_source)
 
 
 def requirements_text(packages: Iterable[Package]) -> str:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from harness import patterns
 from harness.model import Attempt, Raised, Signature
 from harness.text import last_lines, one_line, without_colour
+from harness.verdicts import children
 
 _LAST_OUTPUT_LINES = 50
 # After each of these comes quoted source: a traceback's frame, a warning, TorchScript's frame.
@@ -31,9 +32,12 @@ def gist(reason: str) -> tuple[str, ...]:
 
 
 def failed(attempt: Attempt) -> bool:
-    """A thread's uncaught exception and a GPU's pending error both leave the exit code at 0."""
-    in_thread = any(raised.in_thread for raised in attempt.raised)
-    return attempt.exit_code != 0 or in_thread or attempt.gpu_error is not None
+    """A thread's uncaught exception and a GPU's pending error both leave the exit code at 0.
+
+    A run that we stopped has no exit code to say that it outlived an exception.
+    """
+    raised = any(each.in_thread or attempt.stopped_by for each in attempt.raised)
+    return attempt.exit_code != 0 or raised or attempt.gpu_error is not None
 
 
 def without_source(text: str) -> str:
@@ -66,20 +70,20 @@ def error_texts(attempt: Attempt, *, whole_output: bool) -> list[str]:
             texts += [without_source(message), f"{kind}: {without_source(message)}"]
     if attempt.gpu_error:
         texts.append(attempt.gpu_error)
-    if attempt.exit_code != 0 and not _ending_exception(attempt):
+    if attempt.exit_code != 0 and not attempt.ending:
         output = without_source(attempt.output)
         texts.append(output if whole_output else last_lines(output, _LAST_OUTPUT_LINES))
     return texts
 
 
-def _ending_exception(attempt: Attempt) -> Raised | None:
-    ending = [each for each in attempt.raised if each.in_main_process and not each.in_thread]
-    return ending[-1] if ending else None
-
-
 def matches(signature: Signature, attempt: Attempt, *, whole_output: bool) -> bool:
     """For an attempt that failed."""
-    if signature.output or (signature.hang and not attempt.timed_out):
+    hung = (
+        attempt.timed_out
+        and not attempt.stopped_by
+        and attempt.silent == bool(signature.silent_for)
+    )
+    if signature.output or signature.metric or (signature.hang and not hung):
         return False
     if attempt.timed_out and not signature.hang:
         # The code may have failed before it hung, but being killed by us is no failure of its own.
@@ -106,18 +110,26 @@ def describe(attempt: Attempt) -> str:
     return _ending(attempt) + (memory if attempt.out_of_memory else "")
 
 
+def _only_passes_on(raised: Raised) -> bool:
+    return not raised.in_main_process and children.is_of_a_launcher(raised)
+
+
 def _ending(attempt: Attempt) -> str:
     if attempt.timed_out:
         return f"{STILL_RUNNING} at the timeout"
-    raised = _ending_exception(attempt) or next(iter(attempt.raised), None)
+    raised = attempt.ending or next((r for r in attempt.raised if not _only_passes_on(r)), None)
     if raised and not attempt.signal:
         kind, message = raised.messages[0]
         first_line = without_source(message).strip().partition("\n")[0]
-        where = " (in a thread)" if raised.in_thread else ""
-        return one_line(f"{kind}: {first_line}" if first_line else kind) + where
+        where = "a thread" if raised.in_thread else "a test" if raised.in_test else raised.where
+        said = one_line(f"{kind}: {first_line}" if first_line else kind)
+        return f"{said} (in {one_line(where, 60)})" if where else said
     if attempt.exit_code == 0:
         return f"{attempt.gpu_error}, pending on the GPU when the code ended"
     ending = f"died of {attempt.signal}" if attempt.signal else f"exit code {attempt.exit_code}"
+    if any(map(_only_passes_on, attempt.raised)):
+        # The launcher's own lines come last, so the child's last words are not known.
+        return f"a child process {ending if attempt.signal else 'failed, with no exception'}"
     pytest_errors = re.findall(r"^E   +(\S.*)", without_colour(attempt.output), re.MULTILINE)
     said = one_line(next(iter(pytest_errors), None) or last_lines(attempt.output))
     return f"{ending}: {said}" if said else ending

@@ -8,6 +8,7 @@ from harness.text import last_lines, one_line
 from harness.verdicts.failure import describe, error_texts, without_source
 
 _LAST_WORDS = 5
+_BUILD_LINES = 150
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,53 @@ _FAULTS = (
 )
 
 
+# The scenario can mend these, or name one as the failure that it seeks.
+_UNLESS_SOUGHT = (
+    Fault(
+        "the stack has no nvcc; add `toolkit: true`",
+        re.compile(
+            r"CUDA_HOME environment variable is not set|\bnvcc: (command )?not found"
+            r"|No such file or directory: '(\S*/)?nvcc'|No CMAKE_CUDA_COMPILER could be found"
+            r"|Ninja is required to load C\+\+ extensions"
+        ),
+    ),
+    Fault(
+        "the stack has no Git; add `setup: [apt-get update, apt-get install -y git]`",
+        re.compile(r"No such file or directory: 'git'"),
+    ),
+    Fault(
+        "another program has the port; run one cell at a time, or in a container",
+        re.compile(r"server socket has failed to (listen|bind).*[Aa]ddress already in use"),
+    ),
+    Fault(
+        "a mount is read-only; add `:rw` to it",
+        re.compile(r"\[Errno 30\] Read-only file system"),
+    ),
+    Fault(
+        "the toolkit doesn't fit this stack",
+        re.compile(r"unsupported GNU version|The detected CUDA version \(.*\) mismatches"),
+    ),
+)
+INSTALL_FAILED = "harness: this entry of `requirements` could not be installed:"
+_OF_A_BUILD = (
+    Fault("`requirements` can't be installed", re.compile(f"(?<={INSTALL_FAILED}) ")),
+    Fault(
+        "the build could not download what it needs",
+        re.compile(
+            r"Failed to establish a new connection|Temporary failure in name resolution"
+            r"|Could not resolve host|CERTIFICATE_VERIFY_FAILED|ReadTimeoutError"
+        ),
+    ),
+    Fault(
+        "the build is isolated from the stack; give pip --no-build-isolation",
+        re.compile(r"No module named '(torch|tensorflow|jax)'(?s:.*)Getting requirements to build"),
+    ),
+    Fault(
+        "the compiler ran out of memory; set MAX_JOBS in `env`",
+        re.compile(r"Killed signal terminated program"),
+    ),
+)
+
 _LAUNCHER = re.compile(
     r"\S*python[\d.]*: (No module named|can't open file|Error while finding module)"
     r"|(\S*/)?(ba)?sh: .*: (command )?not found$"
@@ -95,7 +143,27 @@ def own_fault(attempt: Attempt, framework: str | None) -> str | None:
         errors += "\n" + last_lines(output, _LAST_WORDS)
     for fault in _FAULTS:
         text = f"{errors}\n{output}" if fault.anywhere else errors
-        if found := fault.pattern.search(text):
-            line = text[: found.end()].rpartition("\n")[2] + text[found.end() :].partition("\n")[0]
-            return f"{fault.cause} ({one_line(line, 200)})"
+        if found := _found(fault, text):
+            return found
     return f"{_FULL_SHM} ({describe(attempt)})" if attempt.shm_full else None
+
+
+def unless_sought(attempt: Attempt) -> str | None:
+    texts = "\n".join(error_texts(attempt, whole_output=False))
+    return next(filter(None, (_found(fault, texts) for fault in _UNLESS_SOUGHT)), None)
+
+
+def of_a_build(attempt: Attempt) -> str | None:
+    """A build's tools print their errors, whichever of them is the one to fail."""
+    output = without_source(attempt.output)
+    last = last_lines(output, _BUILD_LINES)
+    found = (_found(fault, last) for fault in (*_OF_A_BUILD, *_FAULTS))
+    return next(filter(None, found), None)
+
+
+def _found(fault: Fault, text: str) -> str | None:
+    found = fault.pattern.search(text)
+    if not found:
+        return None
+    line = text[: found.start()].rpartition("\n")[2] + text[found.start() :].partition("\n")[0]
+    return f"{fault.cause} ({one_line(line.removeprefix(INSTALL_FAILED), 200)})"

@@ -37,6 +37,12 @@ def unmet(request: StackRequest, found: Description) -> list[str]:
         ("CUDA", request.cuda, found.cuda),
         ("cuDNN", wanted_cudnn, cudnn),
         *((name, version, found.packages.get(name)) for name, version in request.packages),
+        # A build that has NCCL inside it, or takes conda's, never loads the wheel.
+        *(
+            ("NCCL", versions.leading(version, 3), found.nccl)
+            for name, version in request.packages
+            if name.startswith("nvidia-nccl-cu") and found.nccl
+        ),
     ]
     return [
         f"{name} {actual}, not {wanted}" if actual else f"no {name}"
@@ -84,12 +90,22 @@ def impostors(
     return wrong + _foreign_libraries(attempt, found, sealed)
 
 
+def other_framework(attempt: Attempt, found: Description) -> str | None:
+    """Where a build took the framework from, if not from the stack."""
+    own = watched_modules(StackRequest(""), found)
+    return next(
+        (f"{n} from {path}" for n, path in attempt.modules if own.get(n, path) != path), None
+    )
+
+
 def _foreign_libraries(attempt: Attempt, found: Description, sealed: bool) -> list[str]:
     def is_cudnn(path: str) -> bool:
         return posixpath.basename(path).startswith("libcudnn")
 
     libraries = [p for p in attempt.libraries if _TOOLKIT_LIBRARY.match(posixpath.basename(p))]
     prefixes = [found.prefix, *([found.base_prefix] if sealed and found.base_prefix else [])]
+    if found.toolkit_libraries and found.cuda in (None, found.nvcc):
+        prefixes.append(found.toolkit_libraries)
     inside = tuple(prefix.rstrip("/") + "/" for prefix in prefixes)
     outside = [path for path in libraries if not path.startswith(inside)]
     own = {posixpath.dirname(path) for path in found.libraries if is_cudnn(path)}

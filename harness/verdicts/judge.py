@@ -1,7 +1,8 @@
 """The one place where attempts become verdicts."""
 
+import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from harness.model import (
     Attempt,
@@ -16,7 +17,8 @@ from harness.model import (
     Verdict,
 )
 from harness.probe.frameworks import FALL_BACK_SILENTLY
-from harness.verdicts import failure, faults, identity, output
+from harness.text import one_line
+from harness.verdicts import children, failure, faults, identity, output
 
 _PRECEDENCE = (
     Verdict.REPRODUCED,
@@ -28,6 +30,7 @@ _PRECEDENCE = (
 
 
 _NOT_STARTED = "the command could not start ({}); add what it needs to `requires` or `files`"
+_COMPILER_ERROR = re.compile(r"^\s*\S*?([^/\s]+[(:]\d+\S* (?:fatal )?error\b.*)", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -42,15 +45,42 @@ class Case:
     sealed: bool = True
     gpus: tuple[Gpu, ...] = ()
     references: Mapping[int, str] = field(default_factory=dict)  # output, by signature's position
+    control_limit: float | None = None  # where that is not the scenario's timeout
 
 
 def judge(attempt: Attempt, case: Case) -> Judgement:
     problem = _not_as_asked(attempt, case)
     if problem:
         return Judgement(Verdict.ERROR, problem)
-    return (
-        _judge_failure(attempt, case) if failure.failed(attempt) else _judge_success(attempt, case)
-    )
+    attempt = children.unwrapped(attempt)
+    if not failure.failed(attempt):
+        return _judge_success(attempt, case)
+    fault = faults.own_fault(attempt, case.description.framework)
+    if fault:
+        return Judgement(Verdict.ERROR, fault)
+    reason = _still_running(attempt, case) if attempt.timed_out else failure.describe(attempt)
+    return _judge_failure(attempt, case, reason, is_command=case.scenario.is_command)
+
+
+def judge_build(attempt: Attempt, case: Case) -> Judgement | None:
+    """None for one that succeeded. One that failed is a failure of the code, like any other."""
+    if other := identity.other_framework(attempt, case.description):
+        return Judgement(
+            Verdict.ERROR,
+            f"the build used {other}, not the stack's; give pip --no-build-isolation",
+        )
+    if attempt.exit_code == 0:
+        return None
+    if attempt.timed_out or attempt.not_started:
+        return Judgement(Verdict.ERROR, f"the build did not finish: {failure.describe(attempt)}")
+    if fault := faults.of_a_build(attempt) or faults.own_fault(attempt, case.description.framework):
+        return Judgement(Verdict.ERROR, fault)
+    compiler = _COMPILER_ERROR.search(attempt.output)
+    reason = f"the build failed: {one_line(compiler[1]) if compiler else failure.describe(attempt)}"
+    # Its tools' exceptions only pass on what a compiler printed, so its output counts too.
+    raised = tuple(replace(each, in_main_process=False) for each in attempt.raised)
+    attempt = replace(attempt, raised=raised, all_reported=True)
+    return _judge_failure(attempt, case, reason, is_command=True)
 
 
 def combine(judgements: Sequence[Judgement]) -> Judgement:
@@ -79,14 +109,19 @@ def _not_as_asked(attempt: Attempt, case: Case) -> str | None:
     return None
 
 
-def _judge_failure(attempt: Attempt, case: Case) -> Judgement:
-    fault = faults.own_fault(attempt, case.description.framework)
-    if fault:
-        return Judgement(Verdict.ERROR, fault)
+def _still_running(attempt: Attempt, case: Case) -> str:
     scenario = case.scenario
-    reason = failure.describe(attempt)
-    if attempt.timed_out:
-        reason = f"{failure.STILL_RUNNING} after {scenario.timeout:g} s"
+    if attempt.stopped_by:
+        return f"{failure.STILL_RUNNING} on the GPU a minute after `success` held, with no answer"
+    if attempt.silent:
+        return f"{failure.STILL_RUNNING}, and silent for {scenario.silent_for:g} s"
+    if case.control_limit:
+        return f"{failure.STILL_RUNNING} after {case.control_limit:g} s, the `control_timeout`"
+    return f"{failure.STILL_RUNNING} after {scenario.timeout:g} s"
+
+
+def _judge_failure(attempt: Attempt, case: Case, reason: str, *, is_command: bool) -> Judgement:
+    scenario = case.scenario
     if case.device == "gpu" and not attempt.gpus_used:
         reason += (
             f" ({attempt.fell_back or 'the code had not used the GPU'})"
@@ -97,15 +132,23 @@ def _judge_failure(attempt: Attempt, case: Case) -> Judgement:
         reason += f" (it left the GPU unhealthy: {attempt.unhealthy_after})"
     # "Any failure" of a GPU cell is not one that came before the GPU was used.
     never_on_gpu = case.device == "gpu" and not attempt.gpus_used and attempt.all_reported
-    not_launched = scenario.is_command and faults.launch_failure(attempt)
+    not_launched = is_command and faults.launch_failure(attempt)
     sought = scenario.failure or (() if never_on_gpu or not_launched else (Signature(),))
+    if case.control_limit and case.control_limit < scenario.timeout:
+        sought = tuple(each for each in sought if each.silent_for or not each.hang)
     try:
-        if any(failure.matches(each, attempt, whole_output=scenario.is_command) for each in sought):
-            return Judgement(Verdict.REPRODUCED, reason)
+        matched = [
+            each for each in sought if failure.matches(each, attempt, whole_output=is_command)
+        ]
     except TimeoutError:
         return Judgement(
             Verdict.ERROR, f"`regex` takes too long on this error; simplify it: {reason}"
         )
+    is_named = any(each.text or each.regex for each in matched)
+    if not is_named and (fault := faults.unless_sought(attempt)):
+        return Judgement(Verdict.ERROR, fault)
+    if matched:
+        return Judgement(Verdict.REPRODUCED, reason)
     if not_launched:
         return Judgement(Verdict.ERROR, _NOT_STARTED.format(not_launched))
     return Judgement(Verdict.TIMEOUT if attempt.timed_out else Verdict.DIFFERENT, reason)
@@ -124,6 +167,11 @@ def _never_on_gpu(case: Case) -> str:
 def _judge_success(attempt: Attempt, case: Case) -> Judgement:
     if case.device == "gpu" and not attempt.gpus_used:
         return Judgement(Verdict.ERROR, attempt.fell_back or _never_on_gpu(case))
+    if case.device == "gpu" and len(attempt.gpus_used) < case.scenario.gpu_count:
+        used = f"{len(attempt.gpus_used)} of the {case.scenario.gpu_count} GPUs"
+        return Judgement(
+            Verdict.ERROR, f"the code was seen to use {used} that `gpu_count` asks for"
+        )
     for position, signature in enumerate(case.scenario.failure):
         if signature.output and attempt.stdout_cut:
             return Judgement(Verdict.ERROR, "the output is over 1 MiB, too long to compare")

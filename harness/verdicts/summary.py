@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from harness.model import Axes, CellResult, Results, Verdict
+from harness.model import FRAMEWORKS, Axes, CellResult, Results, Verdict
 from harness.scenario.axes import is_versioned
 from harness.text import counted
 from harness.verdicts.rule import separate
-from harness.versions import is_series
+from harness.versions import MOVING, is_series
 
 
 def summarise(cells: Sequence[CellResult]) -> str:
@@ -63,6 +63,9 @@ def _unambiguous_axes(cells: Sequence[CellResult]) -> list[Axes]:
         for axis, series in values
         if series and is_versioned(axis) and is_series(series)
         if any(name == axis and (other or "").startswith(f"{series}.") for name, other in values)
+    }
+    overlapping |= {
+        (axis, value) for axis, value in values if axis in FRAMEWORKS and value in MOVING
     }
     return [
         {

@@ -5,14 +5,10 @@ import uuid
 
 import pytest
 
-from tests.support.cli import CUDA_CALLS
+from tests.support.cli import CUDA_CALLS, contents
 from tests.support.needs import BASE, shares_engines, without_a_gpu
 
 pytestmark = shares_engines
-
-
-def contents(folder):
-    return {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
 
 
 def test_it_builds_with_plain_docker_and_fails_as_the_cell_did(cli, use):

@@ -137,3 +137,17 @@ def test_a_cpu_cell_sees_no_gpu(gpu, cli):
     cell = gpu(USES_IT, "--device=cpu").cell
     assert cell["verdict"] != "passed"
     assert (cell["observed"]["device"], cell["observed"]["gpu"]) == ("cpu", None)
+
+
+def test_a_run_that_success_stops_is_held_to_the_same_rules(gpu):
+    snippet = """
+        import cuda_calls, os, time
+        body = os.environ["HARNESS_PARAM_BODY"]
+        if body != "none": cuda_calls.launch(body)
+        print("step 1"), time.sleep(600)
+    """
+    outcome = gpu(
+        snippet, success={"text": "step 1"}, matrix={"params.body": ["", "trap;", "none"]}
+    )
+    assert outcome.verdicts == ["passed", "reproduced", "error"]
+    assert outcome.cells[0]["observed"]["device"] == "gpu"

@@ -94,3 +94,37 @@ def test_a_foreign_cudnn_is_seen_when_it_loads_late_and_when_the_process_crashes
     outcome = cli.run(snippet, matrix={"params.crash": [False, True]}, **ON_GPU)
     assert outcome.verdicts == ["error", "error"]
     assert all(str(foreign) in cell["reason"] for cell in outcome.cells)
+
+
+def test_gpu_count(cli, stand_in):
+    snippet = """
+        import cuda_calls, os
+        assert cuda_calls.device_count() == 2
+        for device in range(int(os.environ["HARNESS_PARAM_USES"])): cuda_calls.launch(device=device)
+    """
+    keys = {
+        "device": "gpu",
+        "files": [CUDA_CALLS],
+        "gpu_count": 2,
+        "matrix": {"params.uses": [2, 1]},
+    }
+    stand_in(gpus=[H100] * 3)
+    outcome = cli.run(snippet, "--jobs=2", **keys)
+    assert outcome.verdicts == ["passed", "error"]
+    assert "1 of the 2 GPUs" in outcome.cells[1]["reason"]
+    stand_in()
+    cell = cli.run(snippet, **keys).cells[0]
+    assert (cell["verdict"], cell["reason"]) == (
+        "untested",
+        "it asks for 2 GPUs, and this run has 1",
+    )
+
+
+def test_peak_gpu_memory_is_what_the_attempt_added(cli, stand_in):
+    in_use = stand_in().folder / "in-use"
+    in_use.write_text("100 1")
+    snippet = f"""
+        import cuda_calls, pathlib, time
+        cuda_calls.launch(), pathlib.Path({str(in_use)!r}).write_text("400 2"), time.sleep(0.5)
+    """
+    assert cli.run(snippet, device="gpu", files=[CUDA_CALLS]).cell["metrics"]["peak_gpu_mib"] == 300

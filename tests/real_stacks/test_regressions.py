@@ -2,18 +2,13 @@
 
 import contextlib
 import os
-import pwd
-import shutil
-import subprocess
-import sys
-import tempfile
-from pathlib import Path
 
 import pytest
 
 from tests.support.cli import CUDA_CALLS, ROOT
 from tests.support.index import LocalIndex, download
-from tests.support.needs import missing, shares_engines, without_a_gpu, x86_64_only
+from tests.support.needs import shares_engines, without_a_gpu, x86_64_only
+from tests.support.users import as_another_user
 
 pytestmark = [x86_64_only, shares_engines]
 full = pytest.mark.full
@@ -81,16 +76,8 @@ def test_tacotron_on_1_2_0_without_a_gpu(cli, use):
 def test_as_a_user_with_no_name(cli, use, where):
     if os.geteuid() != 0:
         pytest.skip("every other test already runs as a user other than root")
-    uid = next(uid for uid in range(23456, 24000) if uid not in {p.pw_uid for p in pwd.getpwall()})
-    with tempfile.TemporaryDirectory() as name:
-        use(where)
-        cli.folder, cli.out = Path(name), Path(name, "out")
-        cli.env["HARNESS_HOME"] = f"{name}/home"
-        install_for_everyone(cli)
-        socket = os.environ.get("DOCKER_HOST", "/var/run/docker.sock").removeprefix("unix://")
-        groups = [os.stat(socket).st_gid] if where == "docker" else []
-        os.chown(name, uid, uid)
-        cli.env["HOME"] = name
+    use(where)
+    with as_another_user(cli) as uid:
         snippet = f"""
             import getpass, os, pwd, torch
             assert (os.getuid(), getpass.getuser()) == ({uid}, "harness")
@@ -98,25 +85,9 @@ def test_as_a_user_with_no_name(cli, use, where):
             torch.nn.utils.rnn.pack_padded_sequence(torch.zeros(0, 5, 3), torch.zeros(0).long(), batch_first=True)
         """
         path = cli.write(snippet, failure={"signal": "SIGSEGV"}, matrix={"torch": "1.1.0"})
-        outcome = cli(*cli.arguments(path), user=uid, group=uid, extra_groups=groups)
+        outcome = cli(*cli.arguments(path))
         assert outcome.verdicts == ["reproduced"], outcome.cell["reason"]
         assert (cli.out / "results.json").stat().st_uid == uid
-
-
-def install_for_everyone(cli):
-    """The tests' own Python may be under root's home."""
-    if subprocess.run(["/usr/bin/env", "-i", "python3", "-c", "import tomllib"]).returncode:
-        missing("docker", "this needs a system Python of 3.11 or later")
-    uv = [sys.executable, "-m", "uv", "--quiet"]
-    python = cli.folder / "tool/bin/python"
-    subprocess.run(
-        [*uv, "venv", "--python", shutil.which("python3", path=os.defpath), python.parents[1]],
-        check=True,
-    )
-    subprocess.run(
-        [*uv, "pip", "install", "--link-mode=copy", "--python", python, ROOT], check=True
-    )
-    cli.command = [python, "-m", "harness"]
 
 
 @full
@@ -133,10 +104,15 @@ def test_a_swapped_cudnn_is_really_loaded(cli, use, where):
 
 
 @full
-def test_torch_compile_has_its_compilers_in_a_container(cli, use):
+def test_torch_compile_works_in_a_container_as_a_user_other_than_root(cli, use):
     use("docker")
-    snippet = "import torch; print(torch.compile(lambda x: x.sin() + 1)(torch.ones(8)))"
-    cell = cli.run(snippet, matrix={"torch": "2.3.0"}).cell
+    snippet = """
+        import os, torch
+        assert os.getuid()
+        print(torch.compile(lambda x: x.sin() + 1)(torch.ones(8)))
+    """
+    with as_another_user(cli):
+        cell = cli.run(snippet, matrix={"torch": "2.3.0"}).cell
     assert cell["verdict"] == "passed", cell["reason"]
     assert (cell["observed"]["tf32_matmul"], cell["observed"]["tf32_cudnn"]) == (False, True)
 

@@ -4,44 +4,9 @@ import hashlib
 
 import pytest
 
-from tests.support.index import wheel
+from tests.support.index import CP37, CP311, locked, wheel
 
-CP311 = "cp311-cp311-manylinux_2_28_x86_64"
-CP37 = "cp37-cp37m-manylinux1_x86_64"
-
-
-@pytest.fixture(autouse=True)
-def x86_64(cli):
-    cli.env["HARNESS_PLATFORM"] = "x86_64"
-
-
-@pytest.fixture
-def releases(index):
-    for version, date in [("1.26.4", "2024-02-01"), ("2.0.0", "2024-06-16")]:
-        index.add("numpy", version, date)
-    for version, date in [("1.0", "2024-01-01"), ("1.1", "2024-04-02"), ("2.0", "2025-01-01")]:
-        index.add("helper", version, date)
-    for version, date in [
-        ("8.9.2.26", "2023-06-01"),
-        ("8.9.7.29", "2025-01-01"),
-        ("9.1.0.70", "2025-01-01"),
-    ]:
-        index.add("nvidia-cudnn-cu12", version, date)
-    index.add(
-        "torch",
-        "2.2.2",
-        "2024-03-27",
-        tag=CP311,
-        requires=["helper", "nvidia-cudnn-cu12==8.9.2.26"],
-    )
-    return index
-
-
-def locked(outcome, position=0):
-    cell = outcome.cells[position]
-    assert cell["verdict"] is None, cell["reason"]
-    packages = outcome.json["locks"][cell["stack"]["id"]]["packages"]
-    return {name: entry["version"] for name, entry in packages.items()}
+pytestmark = pytest.mark.usefixtures("x86_64")
 
 
 def test_dependencies_are_of_the_releases_time_with_slack_and_numpy_is_added(cli, releases):

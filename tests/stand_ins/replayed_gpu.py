@@ -61,7 +61,7 @@ class ReplayedGpu(Runtime):
             python=installed.stack.python,
             packages={},
             gpus_used=job.gpus,
-            gpu_memory=attempt.gpu_memory if job.watch_memory else None,
+            gpu_memory=attempt.gpu_memory if job.gpus else None,
             adjusted=("cuDNN",) if job.adjustment == "without_cudnn" else attempt.adjusted,
         )
 

@@ -48,6 +48,7 @@ class Cli:
         self.out = folder / "out"
         self.env = {**os.environ, "HARNESS_HOME": str(home), "HARNESS_PLATFORM": this_machine()}
         self.runtime = "current"
+        self.user = {}
         self.command = [sys.executable, "-m", "harness"]
 
     def start(self, *arguments, **popen):
@@ -59,6 +60,7 @@ class Cli:
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,
+            **self.user,
             **popen,
         )
 
@@ -67,6 +69,14 @@ class Cli:
         stdout, stderr = process.communicate()
         assert "Traceback (most recent call last)" not in stderr, stderr
         return Outcome(process.returncode, stdout, stderr)
+
+    def project(self, files, folder="project"):
+        """Writes files by their paths, and gives the folder."""
+        for name, text in files.items():
+            path = self.folder / folder / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(textwrap.dedent(text))
+        return self.folder / folder
 
     def write(self, snippet=None, file="case.yaml", **keys):
         code = {"snippet": textwrap.dedent(snippet)} if snippet else {}
@@ -101,6 +111,10 @@ class Cli:
 
     def log(self, cell):
         return (self.out / cell["log"]).read_text()
+
+
+def contents(folder):
+    return {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
 
 
 def wait_until(condition, seconds=120):

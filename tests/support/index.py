@@ -11,6 +11,9 @@ from urllib.parse import quote, unquote
 
 import pypi_simple
 
+CP311 = "cp311-cp311-manylinux_2_28_x86_64"
+CP37 = "cp37-cp37m-manylinux1_x86_64"
+
 
 def wheel(name, version, requires=(), tag="py3-none-any", code=""):
     """The file's name and content."""
@@ -108,3 +111,10 @@ class LocalIndex:
     def close(self):
         self.server.shutdown()
         self.server.server_close()
+
+
+def locked(outcome, position=0):
+    cell = outcome.cells[position]
+    assert cell["verdict"] is None, cell["reason"]
+    packages = outcome.json["locks"][cell["stack"]["id"]]["packages"]
+    return {name: entry["version"] for name, entry in packages.items()}

@@ -14,6 +14,9 @@ def describe() -> "dict[str, object]":
     from .. import cuda_libraries
 
     found: "dict[str, object]" = {"release": tf.__version__}
+    # As `git describe` gives it: v2.17.0-18-g3c92ac03cab.
+    described = re.search(r"-g([0-9a-f]+)$", str(getattr(tf, "__git_version__", "")))
+    found["commit"] = described and described.group(1)
     if not tf.test.is_built_with_cuda():
         return found
     built = getattr(build_info, "build_info", None) or vars(build_info)

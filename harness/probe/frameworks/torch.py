@@ -17,11 +17,25 @@ def describe() -> "dict[str, object]":
     built_for = torch.version.cuda and ".".join(torch.version.cuda.split(".")[:2])
     return {
         "release": str(torch.__version__),
+        "commit": getattr(torch.version, "git_version", None),
+        "nccl": _built_in_nccl(),
         # A build that links CUDA dynamically runs on whichever minor version it finds.
         "cuda": built_for and (cuda_libraries.mapped_cuda() or built_for),
         "cudnn": cuda_libraries.cudnn_version(cudnn) if cudnn else None,
         "sass": flags and [".".join(pair) for pair in re.findall(r"sm_(\d+)(\d)", flags)],
     }
+
+
+def _built_in_nccl() -> "str | None":
+    from .. import cuda_libraries
+
+    try:
+        version = __import__("torch.cuda.nccl").cuda.nccl.version()
+    except Exception:
+        return None  # It was built without.
+    if isinstance(version, int):
+        return cuda_libraries.nccl_version(version)
+    return ".".join(map(str, version[:3])) if version else None
 
 
 def warm_up() -> None:

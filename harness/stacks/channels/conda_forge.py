@@ -8,7 +8,7 @@ from harness import versions
 from harness.catalog.builds import CONDA_FORGE, OLDEST_PYTHON, Build
 from harness.context import Context
 from harness.model import StackRequest
-from harness.stacks import conda, toolkit
+from harness.stacks import conda, cuda_libraries
 from harness.stacks.frameworks.base import Framework
 from harness.stacks.lock import SLACKS
 from harness.stacks.uv import NoSolution
@@ -96,7 +96,7 @@ def solve(
     specs = [
         f"{build.package} =={build.version} cuda{variant}*",
         conda.python_spec(python),
-        toolkit.pin(build.cuda),
+        cuda_libraries.pin(build.cuda),
         *extra,
     ]
     built = date(context, build, versions.leading(python, 2))
@@ -109,4 +109,4 @@ def solve(
             + (f" with {others}" if others else "")
         )
     prefer = tuple(package for package in found if not _SYSTEM_LIBRARY.match(package.name))
-    return toolkit.with_cudnn(context, specs, prefer, build, wanted_cudnn)
+    return cuda_libraries.with_cudnn(context, specs, prefer, build, wanted_cudnn)

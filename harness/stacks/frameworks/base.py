@@ -18,6 +18,9 @@ class Framework(ABC):
     def releases(self, index: Index, platform: str) -> list[str]:
         return index.project(self.name).releases()
 
+    def nightlies(self, index: Index) -> list[str]:
+        return list(filter(versions.night_of, index.project(self.name).releases()))
+
     def refuse_offline(self, request: StackRequest) -> None:
         """Raises `Impossible` where the catalog alone can tell."""
         return

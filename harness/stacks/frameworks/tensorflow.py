@@ -11,6 +11,8 @@ from harness.model import StackRequest
 from harness.stacks.frameworks.base import Framework
 from harness.stacks.index import Index
 
+_NIGHTLY = "tf-nightly"
+
 
 @cache
 def _tested() -> list[dict[str, str]]:
@@ -22,14 +24,18 @@ class TensorFlow(Framework):
     name = "tensorflow"
     conda_package = "tensorflow"
 
+    def nightlies(self, index: Index) -> list[str]:
+        return list(filter(versions.night_of, index.project(_NIGHTLY).releases()))
+
     def wheels(self, index: Index, request: StackRequest) -> list[Build]:
         release = request.release or ""
         series = versions.parse(versions.leading(release, 2))
         rows = [row for row in _tested() if versions.parse(row["series"]) <= series]
         row = rows[-1] if rows else _tested()[0]
-        version = self.version_on_index(index, request, row["package"])
-        plain = Build(self.name, release, "pypi", None, row["package"], version)
-        extra = f"tensorflow[{row['extra']}]=={version}"
+        package = _NIGHTLY if versions.night_of(release) else row["package"]
+        version = self.version_on_index(index, request, package)
+        plain = Build(self.name, release, "pypi", None, package, version)
+        extra = f"{package}[{row['extra']}]=={version}"
         builds = [replace(plain, oldest_cudnn=row["cudnn"], needs=(extra,))] if row["extra"] else []
         cuda = request.cuda if request.cuda and "." in request.cuda else row["cuda"]
         if _loads(row["cuda"], cuda) and versions.fits(request.cuda or cuda, cuda):

@@ -1,0 +1,131 @@
+"""Which cells a command is about: those of scenario files, or of a command after `--`."""
+
+import functools
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from harness.errors import BadInput
+
+if TYPE_CHECKING:
+    from harness.scenario.command_line import CommandLine
+
+_AXES = ("torch", "tensorflow", "jax", "nnabla", "python", "cuda", "cudnn")
+_SINGLE = ("failure", "success", "timeout", "save")
+_AFTER_DASHES = "harness.after_dashes"
+
+which_cells: list[Callable[[Any], Any]] = [
+    click.option(
+        "--only", multiple=True, metavar="AXIS=VALUE", help="Keep only these cells. Repeatable."
+    ),
+    click.option(
+        "--device",
+        type=click.Choice(["gpu", "cpu"], case_sensitive=False),
+        help="Use this device, whatever the scenario says.",
+    ),
+]
+
+
+class _InPlaceOfAFile(click.Option):
+    pass
+
+
+def _option(name: str, metavar: str | None, help: str, **more: Any) -> Callable[[Any], Any]:
+    return click.option(f"--{name}", cls=_InPlaceOfAFile, metavar=metavar, help=help, **more)
+
+
+_in_place_of_a_file = [
+    _option("torch", "VERSIONS", "Such as 1.2.0,1.13.1 or '>=2.4' or nightly.", multiple=True),
+    *(_option(axis, "VERSIONS", "Likewise.", multiple=True) for axis in _AXES[1:]),
+    _option("requirements", "FILE", "[default: requirements.txt, if it is there]", multiple=True),
+    _option("no-requirements", None, "Leave requirements.txt out.", is_flag=True),
+    _option("mount", "SOURCE:TARGET", "Data to show without copying it.", multiple=True),
+    _option("failure", "TEXT", "The error to look for.  [default: any failure]"),
+    _option("success", "TEXT", "Stop the run, as passed, once it prints this."),
+    _option("timeout", "SECONDS", "For each attempt.  [default: 300]"),
+    _option("save", "FILE", "Also write all this as a scenario."),
+]
+
+
+class Selecting(click.Command):
+    """click drops the `--`, so it is looked for first."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        split = args.index("--") if "--" in args else len(args)
+        ctx.meta[_AFTER_DASHES] = tuple(args[split + 1 :])
+        return super().parse_args(ctx, args[:split])
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        titles = {False: "Options", True: "With -- COMMAND, which runs in the current folder"}
+        for apart, title in titles.items():
+            options = (p for p in self.get_params(ctx) if isinstance(p, _InPlaceOfAFile) == apart)
+            with formatter.section(title):
+                formatter.write_dl([record for p in options if (record := p.get_help_record(ctx))])
+
+
+def selecting(*, several: bool) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Gives a `Selecting` command its arguments, and hands them to it as `selection`."""
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @functools.wraps(command)
+        def selected(scenarios: tuple[Path, ...], **given: Any) -> None:
+            from harness.api import Selection
+
+            paths, line = _paths_or_line(scenarios, given)
+            if len(paths) > 1 and not several:
+                raise click.UsageError("Give one scenario.")
+            cells = (given.pop("only"), given.pop("device"), given.pop("repeat", None))
+            command(selection=Selection(paths, *cells, line), **given)
+
+        metavar = f"SCENARIO{'...' if several else ''} | -- COMMAND..."
+        files = click.argument(
+            "scenarios", nargs=-1, metavar=metavar, type=click.Path(path_type=Path)
+        )
+        decorated: Callable[..., None] = selected
+        for option in reversed([files, *which_cells, *_in_place_of_a_file]):
+            decorated = option(decorated)
+        return decorated
+
+    return decorate
+
+
+def _paths_or_line(
+    paths: tuple[Path, ...], given: dict[str, Any]
+) -> tuple[tuple[Path, ...], "CommandLine | None"]:
+    """Takes its own options out of `given`."""
+    from harness.scenario.command_line import CommandLine
+
+    words = click.get_current_context().meta[_AFTER_DASHES]
+    names = (*_AXES, *_SINGLE, "requirements", "no_requirements", "mount")
+    flags = {name: value for name in names if (value := given.pop(name)) not in (None, (), False)}
+    if not flags and (paths or (words and _is_a_scenario(words[0]))):
+        return (*paths, *map(Path, words)), None
+    if paths and flags:
+        flag = next(iter(flags)).replace("_", "-")
+        raise BadInput(
+            f"--{flag} goes with a command after `--`, as in `--torch 2.3.0 -- python train.py`. "
+            "With a scenario file, edit that, or choose among its cells with --only"
+        )
+    if not words:
+        raise click.UsageError("Give a scenario file, or a command after `--`.")
+    return (), CommandLine(
+        words,
+        {axis: flags[axis] for axis in _AXES if axis in flags},
+        flags.get("requirements", () if "no_requirements" in flags else None),
+        flags.get("mount", ()),
+        flags.get("failure"),
+        flags.get("success"),
+        flags.get("timeout"),
+        Path(flags["save"]) if flags.get("save") else None,
+    )
+
+
+def _is_a_scenario(word: str) -> bool:
+    """`--` may also come before a scenario whose name starts with a dash."""
+    is_data = os.path.isfile(word) and not os.access(word, os.X_OK)
+    return word.endswith((".yaml", ".yml", ".json")) or (
+        is_data and not word.endswith((".py", ".sh", ".ipynb"))
+    )

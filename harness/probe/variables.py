@@ -1,0 +1,48 @@
+"""The environment variables that an attempt's code starts with."""
+
+import contextlib
+import os
+import pwd
+from typing import Any, Dict
+
+
+def for_code(job: Dict[str, Any], root: str, live: str, programs: "list[str]") -> Dict[str, str]:
+    """`root` holds the probe, `live` the code's folders, and `programs` go first on its PATH."""
+    home = os.path.join(live, "home")
+    user = _user_name(home)
+    env = {name: value for name, value in os.environ.items() if not name.startswith("XDG_")}
+    env.update(
+        HOME=home,
+        TMPDIR=os.path.join(root, "tmp"),
+        PWD=os.path.join(live, "work"),
+        USER=user,
+        LOGNAME=user,
+        PYTHONUNBUFFERED="1",
+    )
+    if len(programs) > 1:
+        env["VIRTUAL_ENV"] = os.path.dirname(programs[0])
+    for name, value in job["env"].items():
+        if value is None:
+            env.pop(name, None)
+        else:
+            env[name] = value
+    for name, first in [("PATH", programs), ("PYTHONPATH", [os.path.join(root, "probe")])]:
+        env[name] = os.pathsep.join(filter(None, [*first, env.get(name)]))
+    env.update(
+        HARNESS_PROBE=root,
+        HARNESS_PROBE_MODULES=" ".join(job["modules"]),
+        HARNESS_PROBE_FRAMEWORK=job["framework"] or "",
+        HARNESS_PROBE_ADJUSTMENT=job["adjustment"] or "",
+        HARNESS_PROBE_MAY_STOP="1" if job["success"] else "",
+    )
+    return env
+
+
+def _user_name(home: str) -> str:
+    with contextlib.suppress(KeyError):
+        return pwd.getpwuid(os.getuid()).pw_name
+    # Our images let a container name the user that it was started as.
+    entry = "harness:x:{}:{}::{}:/bin/sh\n".format(os.getuid(), os.getgid(), home)
+    with contextlib.suppress(OSError), open("/etc/passwd", "a") as passwd:
+        passwd.write(entry)
+    return "harness"

@@ -1,0 +1,161 @@
+"""An attempt's folders. Those of a large or built project outlive it, in a store.
+
+The store's `live` folder is put back before each attempt: whatever is not as it was placed is
+removed, and what is then missing is copied from a build or asked of the harness.
+"""
+
+import contextlib
+import json
+import os
+import shutil
+import stat
+import tarfile
+from typing import Any, Dict, Iterator, Optional, Tuple
+
+_FOLDER = "folder"  # in place of a stamp
+_BUILDS_KEPT = 3
+_RECORD = "placed.json"
+
+
+def unpack(archive: tarfile.TarFile, folder: str) -> "list[str]":
+    """The rest of the job's archive. Gives the names of its files."""
+    names = []
+    for entry in iter(archive.next, None):
+        path = os.path.join(folder, entry.name)
+        os.makedirs(path if entry.isdir() else os.path.dirname(path), exist_ok=True)
+        content = archive.extractfile(entry)
+        if content:
+            with open(path, "wb") as file:
+                shutil.copyfileobj(content, file, 1 << 20)
+            os.chmod(path, entry.mode)
+            os.utime(path, (entry.mtime, entry.mtime))
+            names.append(entry.name)
+    return names
+
+
+def remove(path: str) -> None:
+    """Whatever the code did to its permissions."""
+    if os.path.islink(path) or not os.path.isdir(path):
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(path)
+        return
+    os.chmod(path, 0o700)
+    for folder, names, _ in os.walk(path):
+        for each in (os.path.join(folder, name) for name in names):
+            if not os.path.islink(each):
+                with contextlib.suppress(OSError):
+                    os.chmod(each, 0o700)
+    shutil.rmtree(path, ignore_errors=True)
+
+
+class Store:
+    def __init__(self, folder: str, order: Dict[str, Any]) -> None:
+        os.makedirs(folder, exist_ok=True)
+        self.folder = os.path.realpath(folder)
+        self.live = os.path.join(self.folder, "live")
+        self.sources = _with_folders(order["stamps"])
+        self.build_id = order["build"]
+        self.build_folder = os.path.join(self.folder, "builds", order["build"] or "none")
+        self.build: Optional[Dict[str, Any]] = _read(os.path.join(self.build_folder, "build.json"))
+        self.placed: Dict[str, Any] = _read(os.path.join(self.folder, _RECORD)) or {}
+
+    def restore(self, archive: tarfile.TarFile) -> "list[str]":
+        """Gives the files that it still lacks."""
+        for name in set(os.listdir(self.folder)) - {"live", "builds", _RECORD}:
+            remove(os.path.join(self.folder, name))
+        wanted, built = dict(self.sources), self.build["made"] if self.build else {}
+        for name in self.build["removed"] if self.build else ():
+            wanted.pop(name, None)
+        wanted.update(built)
+        self._keep_only(wanted)
+        for name in sorted(name for name in wanted if wanted[name] == _FOLDER):
+            os.makedirs(os.path.join(self.live, name), exist_ok=True)
+        arrived = unpack(archive, self.live)
+        for name in built.keys() - self.placed.keys():
+            if built[name] != _FOLDER:
+                _copy(os.path.join(self.build_folder, "files"), self.live, name)
+                arrived.append(name)
+        for name in arrived:
+            self.placed[name] = _state(wanted[name], os.lstat(os.path.join(self.live, name)))
+        _write(os.path.join(self.folder, _RECORD), self.placed)
+        return [name for name in wanted if wanted[name] != _FOLDER and name not in self.placed]
+
+    def _keep_only(self, wanted: Dict[str, str]) -> None:
+        intact = {}
+        os.makedirs(self.live, exist_ok=True)
+        for name, found in self._walk():
+            is_folder = stat.S_ISDIR(found.st_mode)
+            if not is_folder and self.placed.get(name) == _state(wanted.get(name), found):
+                intact[name] = self.placed[name]
+            elif not (is_folder and wanted.get(name) == _FOLDER):
+                remove(os.path.join(self.live, name))
+        self.placed = intact
+
+    def _walk(self, below: str = "") -> Iterator[Tuple[str, os.stat_result]]:
+        """Whoever reads it may remove what it is given."""
+        folder = os.path.join(self.live, below)
+        os.chmod(folder, 0o755)
+        for name in (os.path.join(below, each) for each in os.listdir(folder)):
+            path = os.path.join(self.live, name)
+            found = os.lstat(path)
+            yield name, found
+            if stat.S_ISDIR(found.st_mode) and os.path.isdir(path):
+                yield from self._walk(name)
+
+    def save_build(self, report: Dict[str, Any]) -> None:
+        """What the build changed, and its report. The record comes last, and makes it count."""
+        remove(self.build_folder)
+        made, present = {}, set()
+        for name, found in self._walk():
+            present.add(name)
+            if stat.S_ISDIR(found.st_mode):
+                made[name] = _FOLDER
+            elif self.placed.get(name) != _state(self.sources.get(name), found) and (
+                stat.S_ISREG(found.st_mode) or stat.S_ISLNK(found.st_mode)
+            ):
+                _copy(self.live, os.path.join(self.build_folder, "files"), name)
+                made[name] = self.build_id
+        record = {"made": made, "removed": sorted(self.sources.keys() - present), "report": report}
+        _write(os.path.join(self.build_folder, "build.json"), record)
+
+    def drop_old_builds(self) -> None:
+        """Those that differ from this one in their sources alone, which an id ends with."""
+        builds = os.path.dirname(self.build_folder)
+        os.utime(self.build_folder)
+        kind = self.build_id.rpartition("-")[0]
+        paths = [os.path.join(builds, n) for n in os.listdir(builds) if n.startswith(kind)]
+        for path in sorted(paths, key=os.path.getmtime)[:-_BUILDS_KEPT]:
+            remove(os.path.join(path, "build.json"))
+            remove(path)
+
+
+def _with_folders(stamps: Dict[str, str]) -> Dict[str, str]:
+    found = dict(stamps)
+    for name in stamps:
+        while "/" in name:
+            name = name.rpartition("/")[0]
+            found[name] = _FOLDER
+    return found
+
+
+def _state(stamp: Optional[str], found: os.stat_result) -> "list[object]":
+    """No write leaves the time of the last change as it was."""
+    return [stamp, found.st_size, found.st_mtime_ns, found.st_ctime_ns, found.st_ino]
+
+
+def _copy(source: str, target: str, name: str) -> None:
+    os.makedirs(os.path.dirname(os.path.join(target, name)), exist_ok=True)
+    shutil.copy2(os.path.join(source, name), os.path.join(target, name), follow_symlinks=False)
+
+
+def _read(path: str) -> Any:
+    with contextlib.suppress(OSError, ValueError), open(path, encoding="ascii") as file:
+        return json.load(file)
+    return None
+
+
+def _write(path: str, value: object) -> None:
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    with open(path + ".partial", "w", encoding="ascii") as file:
+        json.dump(value, file)
+    os.replace(path + ".partial", path)

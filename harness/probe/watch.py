@@ -1,0 +1,95 @@
+"""One process, and what it prints."""
+
+import os
+import selectors
+import subprocess
+import time
+from typing import Callable, Dict, Optional
+
+KEPT_BYTES = 1 << 19  # of the start of the output, and as much of its end
+
+
+class Abandoned(Exception):
+    """The harness has gone."""
+
+
+class Capture:
+    """The start and end of a stream of any length."""
+
+    def __init__(self) -> None:
+        self.head, self.tail, self.dropped = bytearray(), bytearray(), 0
+
+    def add(self, data: bytes) -> None:
+        room = KEPT_BYTES - len(self.head)
+        self.head += data[:room]
+        self.tail += data[room:]
+        excess = max(len(self.tail) - KEPT_BYTES, 0)
+        self.dropped += excess
+        del self.tail[:excess]
+
+    def text(self) -> str:
+        gap = "\n[{:,} bytes left out]\n".format(self.dropped).encode() if self.dropped else b""
+        return (self.head + gap + self.tail).decode(errors="replace")
+
+
+class Watched:
+    def __init__(
+        self, command: "list[str]", cwd: str, env: Dict[str, str], sought: Optional[str] = None
+    ) -> None:
+        """`sought` is a text to look out for."""
+        self.started = self.last_printed = time.monotonic()
+        self.process = subprocess.Popen(
+            command,
+            cwd=cwd,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            start_new_session=True,
+        )
+        self.stdout, self.output = Capture(), Capture()
+        self.saw_it = False
+        self._sought = (sought or "").encode(errors="replace")
+        self._ends: Dict[int, bytes] = {}  # of each stream, since a read may split the text
+        self._selector = selectors.DefaultSelector()
+        self._selector.register(0, selectors.EVENT_READ, None)
+        assert self.process.stdout
+        assert self.process.stderr
+        self._selector.register(
+            self.process.stdout, selectors.EVENT_READ, [self.stdout, self.output]
+        )
+        self._selector.register(self.process.stderr, selectors.EVENT_READ, [self.output])
+
+    def wait(self, seconds: float, until: Callable[[], object] = lambda: False) -> bool:
+        """Whether the process has ended."""
+        deadline = time.monotonic() + seconds
+        while self.process.poll() is None:
+            if time.monotonic() > deadline or until():
+                return False
+            self._pump(0.05 if len(self._selector.get_map()) > 1 else 0.002)
+        # Bounded, since a child that was left behind may go on printing.
+        for _ in range(32):
+            if not self._pump(0):
+                break
+        return True
+
+    def _pump(self, wait: float) -> bool:
+        ready = self._selector.select(wait)
+        for key, _ in ready:
+            data = os.read(key.fd, 1 << 16)
+            if not data and key.data is None:
+                raise Abandoned
+            if not data:
+                self._selector.unregister(key.fileobj)
+            elif key.data:
+                self._take(key.fd, data, key.data)
+        return bool(ready)
+
+    def _take(self, stream: int, data: bytes, captures: "list[Capture]") -> None:
+        self.last_printed = time.monotonic()
+        for capture in captures:
+            capture.add(data)
+        if self._sought and not self.saw_it:
+            recent = self._ends.get(stream, b"") + data
+            self.saw_it = self._sought in recent
+            self._ends[stream] = recent[-len(self._sought) :]

@@ -1,0 +1,68 @@
+"""The cells' metrics, as tables that fit a terminal."""
+
+from collections.abc import Iterator, Sequence
+
+from rich.cells import cell_len
+
+from harness.model import BUILT_IN_METRICS, CellResult
+from harness.reports.grid import WIDTH, aligned, wrap
+from harness.text import axes_text, number_text, one_line, value_text, with_spread
+
+Column = list[str]
+
+_WIDEST_LABEL = 40
+
+
+def blocks(cells: Sequence[CellResult]) -> Iterator[list[str]]:
+    measured = [cell for cell in cells if cell.metrics]
+    if not measured:
+        return
+    labels = _labels(measured)
+    tables: list[list[Column]] = [[]]
+    for columns in _columns(measured):
+        if tables[-1] and _width([*labels, *tables[-1], *columns]) > WIDTH:
+            tables.append([])
+        tables[-1] += columns
+    heading = "Medians, and the least to the most of the attempts:"
+    yield [heading, *_lines([*labels, *tables[0]])]
+    yield from (_lines([*labels, *table]) for table in tables[1:])
+    references = dict.fromkeys(axes_text(each.of) for cell in measured for each in cell.comparisons)
+    if references:
+        yield wrap(f"The reference is the same cell with {', or with '.join(references)}.")
+
+
+def _labels(cells: Sequence[CellResult]) -> list[Column]:
+    axes = dict.fromkeys(axis for cell in cells for axis in cell.axes)
+    columns = [
+        [axis, *(value_text(cell.axes.get(axis, "-")) for cell in cells)]
+        for axis in axes
+        if len({cell.axes.get(axis, "-") for cell in cells}) > 1
+    ]
+    return [[one_line(text, _WIDEST_LABEL) for text in column] for column in columns]
+
+
+def _columns(cells: Sequence[CellResult]) -> Iterator[list[Column]]:
+    """Those of one metric stay together. The ones that were compared come first."""
+    compared = [each.name for cell in cells for each in cell.comparisons]
+    own = [name for cell in cells for name in cell.metrics if name not in BUILT_IN_METRICS]
+    built_in = [name for name in BUILT_IN_METRICS if any(name in cell.metrics for cell in cells)]
+    for name in dict.fromkeys([*compared, *own, *built_in]):
+        values = (
+            with_spread(cell.metrics[name], cell.spread.get(name)) if name in cell.metrics else "-"
+            for cell in cells
+        )
+        ratios = [["to reference", *(_ratio(cell, name) for cell in cells)]]
+        yield [[one_line(name), *values], *(ratios if name in compared else [])]
+
+
+def _ratio(cell: CellResult, name: str) -> str:
+    theirs = next((each.median for each in cell.comparisons if each.name == name), None)
+    return f"{number_text(cell.metrics[name] / theirs)}x" if theirs else "-"
+
+
+def _lines(columns: Sequence[Column]) -> list[str]:
+    return aligned([list(row) for row in zip(*columns, strict=True)])
+
+
+def _width(columns: Sequence[Column]) -> int:
+    return max(map(cell_len, _lines(columns)))

@@ -1,0 +1,106 @@
+"""Runs a measured cell: alone, after a warm-up, and in turns with its references."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from statistics import median
+
+from harness.errors import HarnessError
+from harness.model import CellResult, Comparison, MetricRule, Verdict
+from harness.running.attempts import Attempts
+from harness.running.references import unusable
+from harness.running.tally import Tally, spread_of
+from harness.running.trial import Trial
+from harness.text import axes_text
+from harness.verdicts import metrics
+
+
+@dataclass
+class Measurement:
+    attempts: Attempts
+    tally: Tally
+    outputs: Mapping[int, str]  # for the `output` failures beside it
+    rules: Sequence[tuple[MetricRule, Trial | None]]  # each with its reference
+    _theirs: dict[str, dict[str, list[float]]] = field(default_factory=dict)  # by cell and metric
+
+    def run(self) -> CellResult:
+        least = self.tally.trial.plan.cell.scenario.repeat
+        least = max(least, metrics.LEAST_ROUNDS) if self.rules else least
+        findings: list[metrics.Finding] = []
+        for number in range(max(least, metrics.MOST_ROUNDS) + 1):
+            if not self._round(number):
+                return self.tally.result()
+            if number >= least:
+                findings = self._findings()
+                if any(f.certain for f in findings) or not any(f.is_close for f in findings):
+                    break
+        self.tally.notes += [
+            f"{each.text}, but that is inside the noise"
+            for each in findings
+            if each.past and not each.certain
+        ]
+        found = next((each for each in findings if each.certain), None)
+        return self.tally.result(found, self._comparisons())
+
+    def _round(self, number: int) -> bool:
+        """Round 0 is the warm-up. False once the cell has not passed."""
+        own = self.tally.trial
+        others = {
+            t.plan.cell.id: t for _, t in self.rules if t and t.plan.cell.id != own.plan.cell.id
+        }
+        turns = [own, *others.values()]
+        # Each goes first as often as last, so that a drift of the machine favours neither.
+        for trial in turns[::-1] if number % 2 else turns:
+            if trial is not own:
+                self._run_reference(trial, number)
+            elif not self._run_own(number):
+                return False
+        return True
+
+    def _run_own(self, number: int) -> bool:
+        [(attempt, judgement)] = self.attempts.run(self.tally.trial, 1, self.outputs)
+        passed = judgement.verdict is Verdict.PASSED
+        if passed and not number:
+            self.tally.log("warm-up", attempt, judgement)
+        else:
+            self.tally.add(attempt, judgement)
+        values = metrics.read(attempt, self.tally.trial.plan.cell.scenario.metrics)
+        if passed and (lacking := self._lacking(values)):
+            raise HarnessError(lacking, attempt.output)
+        return passed
+
+    def _run_reference(self, trial: Trial, number: int) -> None:
+        cell = trial.plan.cell
+        [(attempt, judgement)] = self.attempts.run(trial, 1, {})
+        self.tally.log(f"reference, {axes_text(cell.axes)}", attempt, judgement)
+        values = metrics.read(attempt, cell.scenario.metrics)
+        passed = judgement.verdict is Verdict.PASSED
+        if problem := self._lacking(values) if passed else f"it did not pass: {judgement.reason}":
+            raise unusable(cell, HarnessError(problem, attempt.output))
+        for name, value in values.items() if number else ():
+            self._theirs.setdefault(cell.id, {}).setdefault(name, []).append(value)
+
+    def _lacking(self, values: Mapping[str, float]) -> str | None:
+        for name in (rule.name for rule, _ in self.rules if rule.name not in values):
+            if name in self.tally.trial.plan.cell.scenario.metrics:
+                return f"it printed no number for `{name}`; check that pattern against the log"
+            return f"there is no reading of `{name}`"
+        return None
+
+    def _compared(self) -> list[tuple[MetricRule, list[float]]]:
+        """Each rule with its reference's values. A reference is not compared with itself."""
+        return [
+            (rule, self._theirs[trial.plan.cell.id][rule.name] if trial else [])
+            for rule, trial in self.rules
+            if not trial or trial.plan.cell.id in self._theirs
+        ]
+
+    def _findings(self) -> list[metrics.Finding]:
+        ours = self.tally.samples
+        return [metrics.compare(rule, ours[rule.name], theirs) for rule, theirs in self._compared()]
+
+    def _comparisons(self) -> list[Comparison]:
+        return [
+            Comparison(rule.name, dict(rule.of), median(theirs), spread_of(theirs))
+            for rule, theirs in self._compared()
+            if rule.of
+        ]

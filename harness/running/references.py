@@ -1,0 +1,44 @@
+"""The cells that `output` and `metric` failures compare with. The matrix need not hold them."""
+
+from harness.context import Context
+from harness.errors import HarnessError, Unavailable
+from harness.model import Cell, OutputRule, Verdict
+from harness.running.attempts import Attempts
+from harness.running.planning import Planned, Refused, StackFor, plan_cell
+from harness.running.trial import Trial
+from harness.text import axes_text
+from harness.verdicts import output
+
+
+def plans_of(context: Context, stack_for: StackFor, cell: Cell) -> dict[int, Planned]:
+    """By the position of their failure. Each is this cell, with the axes that it names changed."""
+    plans = {}
+    for position, signature in enumerate(cell.scenario.failure):
+        if axes := signature.reference:
+            reference = Cell(cell.scenario, {**cell.axes, **axes})
+            plan = plan_cell(context, stack_for, reference)
+            if isinstance(plan, Refused):
+                raise unusable(reference, plan.error)
+            plans[position] = plan
+    return plans
+
+
+def steady_output(attempts: Attempts, trial: Trial, rule: OutputRule) -> str:
+    printed = []
+    for attempt, judgement in attempts.run(trial, 2, {}):
+        if judgement.verdict is not Verdict.PASSED:
+            raise HarnessError(f"it did not pass: {judgement.reason}", attempt.output)
+        printed.append(attempt.stdout)
+    if found := output.difference(printed[0], printed[1], rule):
+        raise HarnessError(
+            f"it differs from itself (its second run {found}); set a seed, or raise `rtol`",
+            "\n--- second run\n".join(printed),
+        )
+    return printed[0]
+
+
+def unusable(cell: Cell, error: Exception) -> Exception:
+    reason = f"the reference ({axes_text(cell.axes)}) can't be used: {error}"
+    if isinstance(error, Unavailable):
+        return Unavailable(reason)
+    return HarnessError(reason, getattr(error, "log", ""))

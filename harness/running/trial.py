@@ -1,0 +1,120 @@
+"""Makes a planned cell ready for its attempts: its stack, checked, and its project's build."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from harness.context import Context, Once
+from harness.errors import HarnessError, Impossible, Unavailable
+from harness.hosts import placement
+from harness.model import Attempt, Description, Device, Gpu, Host, Stack, View
+from harness.running import build, project
+from harness.running.planning import Planned
+from harness.runtimes.base import Built, Runtime
+from harness.runtimes.found import as_found, lacking_toolkit, shortfalls
+from harness.stacks import toolkit
+from harness.verdicts import identity
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A built stack, and where its attempts are to run."""
+
+    plan: Planned
+    built: Built
+    device: Device
+    host: Host | None = None
+    gpus: tuple[Gpu, ...] = ()  # those that fit the cell; none on the CPU
+    variables: Mapping[str, str] = field(default_factory=dict)  # the toolkit's
+    view: View | None = None
+    build: Attempt | None = None  # of the project
+
+    @property
+    def is_control(self) -> bool:
+        """Whether code that is meant for a GPU runs on the CPU."""
+        scenario = self.plan.cell.scenario
+        return self.device != scenario.device or scenario.experiment == "cpu"
+
+
+class Trials:
+    def __init__(self, context: Context, runtime: Runtime, jobs: int) -> None:
+        self._context = context
+        self._runtime = runtime
+        self._jobs = jobs
+        self._builds: Once[tuple[object, ...], Attempt] = Once()
+
+    def prepare(
+        self, plan: Planned, device: Device, host: Host | None, gpus: tuple[Gpu, ...]
+    ) -> Trial:
+        scenario = plan.cell.scenario
+        self._runtime.check(scenario)
+        built = self._runtime.build(plan.stack, plan.request.framework)
+        found = built.description
+        if plan.stack.custom.image:
+            plan = replace(plan, stack=_looked_into(plan, found))
+            if device == "gpu" and host:
+                gpus = placement.place(host, plan.cell.axes, found.cuda, scenario.gpu_count)
+        _check(plan, found, device)
+        if found.sass:
+            plan = replace(plan, stack=replace(plan.stack, sass=found.sass))
+        gpus = gpus if device == "gpu" else ()
+        variables = {}
+        if scenario.toolkit and found.nvcc and found.cuda_home:
+            variables = toolkit.variables(plan.stack, found.nvcc, found.cuda_home, gpus)
+        view = project.view_of(scenario, plan.stack, self._jobs)
+        trial = Trial(plan, built, device, host, gpus, variables, view)
+        return self._with_its_build(trial, view) if view and scenario.has_build else trial
+
+    def _with_its_build(self, trial: Trial, view: View) -> Trial:
+        found, stack = trial.built.description, trial.plan.stack
+        job = build.in_view(build.job_of(trial.plan.cell, trial.variables), view, trial.built)
+        job = replace(
+            job,
+            env={
+                **self._context.with_indexes(stack.indexes).settings.network.index_variables,
+                **job.env,
+            },
+            watch_modules=tuple(identity.watched_modules(trial.plan.request, found)),
+            prefix=found.prefix,
+        )
+
+        def run() -> Attempt:
+            progress = self._context.progress
+            with progress.doing(f"Building the project on {stack.label}", announce=False):
+                attempt = self._runtime.attempt(trial.built.installed, job)
+            if attempt.exit_code == 0 and not attempt.reused:
+                progress.say(f"Built the project on {stack.label} in {attempt.seconds:.0f} s")
+            return attempt
+
+        assert job.view
+        attempt = self._builds.get((job.view.places, job.view.build), run)
+        made = job.view.build if attempt.exit_code == 0 else None
+        return replace(trial, view=replace(view, build=made), build=attempt)
+
+
+def _check(plan: Planned, found: Description, device: Device) -> None:
+    wrong = identity.unmet(plan.request, found)
+    wrong += identity.differs_from_lock(plan.stack, found.packages)
+    if lacking := lacking_toolkit(plan.request, found):
+        own = plan.stack.toolkit
+        if own and not own.conda:
+            raise Impossible(f"its base image has {lacking}. Nearest: {toolkit.instead(own.cuda)}")
+        wrong.append(lacking)
+    if wrong:
+        raise HarnessError(f"the stack that was built has {'; '.join(dict.fromkeys(wrong))}")
+    if device == "gpu" and found.framework and not found.cuda:
+        name = f"{found.framework} {found.release}"
+        if plan.stack.cuda:
+            raise HarnessError(f"{name} can't find the CUDA {plan.stack.cuda} of its stack")
+        lacks = "is built without CUDA" if found.framework == "torch" else "has no CUDA here"
+        raise Unavailable(f"{name} {lacks}")
+
+
+def _looked_into(plan: Planned, found: Description) -> Stack:
+    """A ready image is used as it is, so it must already have what the cell asks for."""
+    if lacking := shortfalls(plan.request, found):
+        devel = "its `devel` variant, or " if lacking_toolkit(plan.request, found) else ""
+        raise Impossible(
+            f"{plan.stack.label} has {'; '.join(lacking)}, and is used as it is. Nearest: {devel}"
+            "the same image without that axis or requirement, or with a `setup` that installs it"
+        )
+    return as_found(plan.stack, plan.request, found)

@@ -1,0 +1,41 @@
+"""Finds and walks the paths that a scenario names."""
+
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from harness.scenario.document import Document, Location
+
+
+def find(document: Document, location: Location, written: str, *others: Path) -> Path | None:
+    """From the scenario's folder, or else from one of the others."""
+    folder = Path(os.path.abspath(document.path.parent))
+    for start in (folder, *others):
+        for spelling in (written, written.replace("\\", "/")):
+            path = Path(os.path.abspath(start / os.path.expanduser(spelling)))
+            if os.path.exists(path):
+                return path
+    where = "" if document.origin else f"; paths are relative to the scenario, in {folder}"
+    document.complain(location, f"`{written}` does not exist{where}")
+    return None
+
+
+def is_readable(path: Path) -> bool:
+    return (os.path.isfile(path) or os.path.isdir(path)) and os.access(path, os.R_OK)
+
+
+def walk(
+    path: Path,
+    leaves_out: Callable[[Path], bool] = lambda _: False,
+    parents: frozenset[Path] = frozenset(),
+) -> Iterator[Path]:
+    """Links are followed, since their targets don't exist inside a container."""
+    real = path.resolve() if os.path.isdir(path) else None
+    if real in parents:
+        return
+    yield path
+    if real and os.access(path, os.R_OK | os.X_OK):
+        for child in sorted(path.iterdir()):
+            # Bytecode is of one Python, and changes when no source has.
+            if child.name != "__pycache__" and not leaves_out(child):
+                yield from walk(child, leaves_out, parents | {real})

@@ -1,0 +1,234 @@
+"""Reads a project's requirements: pip's files, and the dependencies in pyproject.toml."""
+
+import os
+import re
+import shlex
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from packaging.requirements import Requirement
+from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
+
+from harness.errors import BadInput
+from harness.model import FRAMEWORKS, Indexes, Requirements
+from harness.scenario.axes import is_address, wheel_name
+from harness.scenario.document import MAX_BYTES, Document, Location, decode
+from harness.scenario.paths import find
+from harness.text import one_line, without_credentials
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+Installs = tuple[tuple[str, ...], ...]
+
+_MAX_BYTES = 8 * MAX_BYTES  # Files with hashes are long.
+_SHORT = {
+    "r": "requirement",
+    "c": "constraint",
+    "e": "editable",
+    "f": "find-links",
+    "i": "index-url",
+}
+_INDEXES = ("index-url", "extra-index-url")
+# How pip is to install, which the harness decides for itself.
+_IDLE_FLAGS = ("pre", "prefer-binary", "require-hashes", "no-index", "no-deps", "no-cache-dir")
+_IDLE_OPTIONS = (
+    *("no-binary", "only-binary", "use-feature", "index-strategy", "config-settings"),
+    *("global-option", "install-option"),
+)
+_PYTORCH_INDEX = re.compile(
+    r"/whl(/nightly|/test|/lts/[\d.]+)?(/(cu\d+|cpu))?/?(torch_\w+\.html)?$"
+)
+# `pip freeze` lists these on some machines, though no Linux stack can have them.
+_OF_ANOTHER_MACHINE = ("pkg-resources", "pywin32", "pypiwin32", "pywinpty", "wincertstore")
+_ARCHIVE = (".whl", ".zip", ".tar.gz", ".tgz", ".tar.bz2")
+
+
+def read_requirements(
+    document: Document, written: Sequence[str], project: Path | None
+) -> tuple[Requirements, Installs]:
+    """Also gives pip's arguments for what no index serves, such as `-e .` or a Git address."""
+    reader = _Reader(document, project)
+    for number, each in enumerate(written):
+        location = ("requirements", number)
+        if re.search(r"[<>=]=", each):
+            document.complain(location, f"`requirements` names files; put `{each}` in `requires`")
+        elif path := find(document, location, each, *([project] if project else [])):
+            reader.read(location, path, False)
+    indexes = Indexes(tuple(dict.fromkeys(reader.indexes)), tuple(dict.fromkeys(reader.trusted)))
+    lines, constraints = (tuple(sorted(each)) for each in (reader.lines, reader.constraints))
+    return (
+        Requirements(lines, constraints, tuple(sorted(reader.hashes)), indexes),
+        tuple(dict.fromkeys(reader.installs)),
+    )
+
+
+class _Reader:
+    def __init__(self, document: Document, project: Path | None) -> None:
+        self.document, self.project = document, project
+        self.lines: set[str] = set()
+        self.constraints: set[str] = set()
+        self.hashes: set[tuple[str, str, str]] = set()
+        self.indexes: list[str] = []
+        self.trusted: list[str] = []
+        self.installs: list[tuple[str, ...]] = []
+        self._seen: set[tuple[Path, bool]] = set()
+
+    def read(self, location: Location, path: Path, constrains: bool) -> None:
+        if (path.resolve(), constrains) in self._seen:
+            return
+        self._seen.add((path.resolve(), constrains))
+        try:
+            lines = list(_lines_of(path))
+        except (ValueError, BadInput) as error:
+            self.document.complain(location, str(error))
+            return
+        for place, line in lines:
+            try:
+                self._line(location, path, _expanded(line), constrains)
+            except ValueError as error:
+                self.document.complain(location, f"{place}: {without_credentials(str(error))}")
+
+    def _line(self, location: Location, path: Path, line: str, constrains: bool) -> None:
+        text, *rest = re.split(r"(?:^|\s)(?=--?[A-Za-z])", line, maxsplit=1)
+        options = list(_options(rest[0])) if rest else []
+        if text := text.strip():
+            self._requirement(text, [v for name, v in options if name == "hash"], constrains)
+        for name, value in options:
+            if name in ("requirement", "constraint"):
+                if is_address(value):
+                    raise ValueError("only files can be included; download it into the project")
+                included = Path(os.path.abspath(path.parent / value))
+                self.read(location, included, constrains or name == "constraint")
+            elif name == "editable":
+                self._install(value, "--editable")
+            elif name in (*_INDEXES, "find-links"):
+                self._index(path, name, value)
+            elif name == "trusted-host":
+                self.trusted.append(value)
+
+    def _index(self, path: Path, option: str, address: str) -> None:
+        from pypi_simple import PYPI_SIMPLE_ENDPOINT  # slow to import
+
+        parts = urlsplit(address)
+        if _PYTORCH_INDEX.search(parts.path) and option != "find-links":
+            why = "the `cuda` and `channel` axes choose torch's build"
+        elif option == "find-links" or not is_address(address):
+            why = "a stack is locked from indexes on the web"
+        else:
+            if parts.hostname != urlsplit(PYPI_SIMPLE_ENDPOINT).hostname:
+                self.indexes.append(address)
+            return
+        shown = one_line(without_credentials(address), 120)
+        self.document.notices.append(f"{path.name}: `--{option} {shown}` is left out: {why}.")
+
+    def _requirement(self, text: str, hashes: list[str], constrains: bool) -> None:
+        bare = re.split(r"[;\[]", text)[0].strip()
+        if re.match(r"[./~]|[\w+]+://|[\w.-]+/", bare) or (
+            bare.endswith(_ARCHIVE) and "@" not in bare
+        ):
+            return self._install(text)
+        try:
+            requirement = Requirement(text.replace("===", "=="))
+            if requirement.marker:
+                requirement.marker.evaluate({"extra": ""})
+        except (ValueError, KeyError):
+            is_conda = re.fullmatch(r"[\w.-]+=[\w.]+(=\w+)?", text)
+            fix = "pip pins with ==" if is_conda else "write it like scipy>=1.5"
+            raise ValueError(f"`{text}` is not a requirement; {fix}") from None
+        name = canonicalize_name(requirement.name)
+        if requirement.url and not requirement.url.startswith("file:") and name not in FRAMEWORKS:
+            return self._install(text)
+        if requirement.url:
+            # Frozen in a conda environment, it names a folder of the machine that built it.
+            pin = _pin_of_wheel(requirement.url) or name
+            requirement = Requirement(f"{pin}; {requirement.marker}" if requirement.marker else pin)
+        if name not in _OF_ANOTHER_MACHINE:
+            (self.constraints if constrains else self.lines).add(str(requirement))
+        for release in (each.version for each in requirement.specifier if each.operator == "=="):
+            wanted = (each for each in hashes if each.startswith("sha256:"))
+            self.hashes |= {(name, release, each[7:].lower()) for each in wanted}
+        return None
+
+    def _install(self, text: str, *flags: str) -> None:
+        pin = _pin_of_wheel(text)
+        if pin and pin.partition("==")[0] in FRAMEWORKS:
+            self.lines.add(pin)
+        elif "://" in text or self.project:
+            self.installs.append((*flags, text))
+        else:
+            raise ValueError(f"`{text}` is a path in a project; add `project`")
+
+
+def _pin_of_wheel(address: str) -> str | None:
+    try:
+        name, version, _, _ = parse_wheel_filename(wheel_name(address))
+    except InvalidWheelFilename:
+        return None
+    return f"{name}=={version}"
+
+
+def _lines_of(path: Path) -> Iterator[tuple[str, str]]:
+    """Each with its place."""
+    if path.suffix in (".yml", ".yaml", ".py", ".cfg") or path.name.startswith("Pipfile"):
+        raise ValueError(f"{path.name} is not in pip's format; name one that is, or pyproject.toml")
+    try:
+        with path.open("rb") as file:
+            data = file.read(_MAX_BYTES + 1)
+    except OSError as error:
+        raise ValueError(f"{path}: {error.strerror}; check its name") from None
+    if len(data) > _MAX_BYTES:
+        raise ValueError(f"{path} is over 8 MiB; name a requirements file")
+    # A comment in an old code page is no reason to refuse a file.
+    text = decode(path, data if b"\0" in data[:4] else data.decode(errors="replace").encode())
+    if path.suffix == ".toml":
+        yield from ((path.name, line) for line in _dependencies(path, text))
+        return
+    held, first = "", 0
+    for number, line in enumerate([*re.split(r"\r\n?|\n", text), ""], 1):
+        line = re.sub(r"(^|\s)#.*", "", line).rstrip()
+        held, first = held + line.removesuffix("\\"), first or number
+        if not line.endswith("\\"):
+            if held.strip():
+                yield f"{path.name}:{first}", held.strip()
+            held, first = "", 0
+
+
+def _dependencies(path: Path, text: str) -> list[str]:
+    try:
+        found = tomllib.loads(text)["project"]["dependencies"]
+    except tomllib.TOMLDecodeError as error:
+        raise ValueError(f"{path.name} is not valid TOML: {error}") from None
+    except (KeyError, TypeError):
+        found = None
+    if not isinstance(found, list) or not all(isinstance(each, str) for each in found):
+        raise ValueError(f"{path.name} lists no `dependencies` in [project]; name another file")
+    return found
+
+
+def _expanded(line: str) -> str:
+    def value(match: re.Match[str]) -> str:
+        if match[1] not in os.environ:
+            raise ValueError(f"the variable {match[1]} is not set; set it")
+        return os.environ[match[1]]
+
+    return re.sub(r"\$\{([A-Z0-9_]+)\}", value, line)
+
+
+def _options(text: str) -> Iterator[tuple[str, str]]:
+    words = iter(shlex.split(text.replace("\\", "/")))
+    for word in words:
+        name, _, value = word[2:].partition("=")
+        if not word.startswith("--"):
+            name, value = _SHORT.get(word[1:2], "") if word.startswith("-") else "", word[2:]
+        if name in _IDLE_FLAGS or word in ("-U", "--upgrade"):
+            continue
+        if name not in (*_SHORT.values(), *_INDEXES, *_IDLE_OPTIONS, "hash", "trusted-host"):
+            raise ValueError(f"`{word}` is no option of a requirements file; remove it")
+        if not (value := value or next(words, "")):
+            raise ValueError(f"`{word}` needs a value")
+        yield name, value

@@ -1,0 +1,92 @@
+"""torch's nightlies: those on the user's package index, or else those on PyTorch's."""
+
+from dataclasses import replace
+
+from harness import versions
+from harness.catalog import cuda as cuda_catalog
+from harness.catalog import torch as catalog
+from harness.catalog.builds import PYTHONS, Build
+from harness.context import Context, Once
+from harness.errors import Impossible
+from harness.model import StackRequest
+from harness.stacks.channels import pytorch
+from harness.stacks.index import Index, Project
+
+_OLDEST_CUDA = ">=11.7"
+
+
+class Nightlies:
+    def __init__(self, context: Context, index: Index) -> None:
+        self._context = context
+        self._index = index
+        self._root: Once[None, str] = Once()
+
+    def releases(self, request: StackRequest | None = None) -> list[str]:
+        return sorted({build.release for build in self._offered(request)}, key=versions.parse)
+
+    def builds(self, request: StackRequest) -> list[Build]:
+        """The one with the CUDA of the release nearest to it comes first."""
+        release, offered = (request.release or "").partition("+")[0], self._offered(request)
+        found = [build for build in offered if build.release == release]
+        if not found:
+            raise Impossible(self.refusal(request))
+        usual = catalog.builds()[versions.nearest(release, catalog.builds()) or ""][0].cuda or "0"
+        found.sort(key=lambda build: versions.distance(usual, build.cuda or "0"))
+        with_cuda = [build for build in found if build.cuda]
+        return with_cuda or found
+
+    def refusal(self, request: StackRequest) -> str:
+        night = versions.night_of(request.release or "")
+        offered = self._offered(request) or self._offered(replace(request, cuda=None))
+
+        def distance(build: Build) -> tuple[int, tuple[int, ...]]:
+            day = versions.night_of(build.release)
+            days = 0 if day is None else abs((day - night).days) if night else -day.toordinal()
+            return days, versions.distance(request.cuda or "99", build.cuda or "0")
+
+        best = min(offered, key=distance, default=None)
+        what = f"torch {request.release}" if night else "a nightly of torch"
+        return (
+            f"no index has {what}"
+            + (f" for CUDA {request.cuda}" if request.cuda else "")
+            + (" (PyTorch's keeps a nightly for about 60 days)" if night else "")
+            + f". Nearest: torch {best.version if best else versions.LATEST}"
+        )
+
+    def folder(self, cuda: str | None) -> str:
+        root = self._root.get(None, lambda: pytorch.root(self._context))
+        return f"{root}/nightly/{versions.variant_of_cuda(cuda) if cuda else 'cpu'}"
+
+    def _offered(self, request: StackRequest | None) -> list[Build]:
+        request = request or StackRequest("")
+        found = [] if request.channel == "pytorch" else _in(self._index.project("torch"), None)
+        if not found and request.channel in (None, "pytorch"):
+            cudas = versions.in_range(_OLDEST_CUDA, cuda_catalog.toolkits())
+            named = request.cuda if request.cuda and "." in request.cuda else None
+            for folder in map(self.folder, [named] if named else [*cudas, None]):
+                found += _in(self._index.project("torch", folder), folder)
+        if (request.release or "").endswith("+cpu"):
+            return [build for build in found if build.version.endswith("+cpu")]
+        if wanted := request.cuda:
+            # One with no suffix shows its CUDA only once it is locked.
+            return [
+                b for b in found if "+" not in b.version or versions.fits(wanted, b.cuda or "0")
+            ]
+        return found
+
+
+def _in(project: Project, folder: str | None) -> list[Build]:
+    return [
+        Build(
+            "torch",
+            versions.parse(version).public,
+            "pytorch" if folder else "pypi",
+            versions.cuda_of_variant(versions.parse(version).local or ""),
+            "torch",
+            version,
+            pythons=tuple(python for python in PYTHONS if project.files_for(version, python)),
+            index=folder,
+        )
+        for version in project.releases()
+        if versions.night_of(version)
+    ]

@@ -1,0 +1,67 @@
+"""CUDA's libraries and cuDNN from conda-forge, for a build that doesn't bring its own."""
+
+from harness import versions
+from harness.catalog import cudnn
+from harness.catalog.builds import Build
+from harness.context import Context
+from harness.stacks import conda
+from harness.stacks.uv import NoSolution
+
+# From CUDA 12 each library is a package of its own.
+_LIBRARIES = (
+    *("cuda-cudart", "cuda-cupti", "cuda-nvrtc", "cuda-nvtx", "libcublas", "libcufft"),
+    *("libcurand", "libcusolver", "libcusparse", "libnvjitlink"),
+)
+
+
+def pin(cuda: str) -> str:
+    """A build for 11.2 would otherwise be given the libraries of 11.8."""
+    name = "cudatoolkit" if versions.parse(cuda).major < 12 else "cuda-version"
+    return f"{name} {cuda}.*"
+
+
+def beside_python(
+    context: Context, python: conda.Packages, build: Build, wanted_cudnn: str | None
+) -> conda.Packages:
+    """For a wheel. Raises `NoSolution`."""
+    assert build.cuda
+    specs = [conda.python_spec(conda.named(python, "python").version), pin(build.cuda)]
+    if versions.parse(build.cuda).major >= 12:
+        specs += _LIBRARIES
+        # XLA calls ptxas, and reads libdevice, while the code runs.
+        specs += ["cuda-nvcc-tools"] if build.framework in ("tensorflow", "jax") else []
+    found = conda.solve(context, specs, prefer=python)
+    if not found:
+        raise NoSolution(f"{build} takes CUDA {build.cuda} from conda-forge, which doesn't have it")
+    if not (wanted_cudnn or build.cudnn):
+        return found
+    return with_cudnn(context, specs, found, build, wanted_cudnn)
+
+
+def with_cudnn(
+    context: Context, specs: list[str], prefer: conda.Packages, build: Build, wanted: str | None
+) -> conda.Packages:
+    """The cuDNN asked for, or else the nearest to the build's own. All else stays where it can."""
+    offered = {file.version for file in conda.listing(context, "cudnn")}
+    usable = [v for v in offered if not build.cudnn or cudnn.can_replace(build.cudnn, v)]
+    target = wanted or (build.cudnn and versions.leading(build.cudnn, 2))
+    usable.sort(key=versions.parse, reverse=True)
+    if target:
+        usable.sort(
+            key=lambda v: (0,) if versions.fits(target, v) else (1, *versions.distance(target, v))
+        )
+    variants = [conda.Variant((f"cudnn =={version}",)) for version in usable]
+    found = conda.solve(context, specs, variants=variants, prefer=prefer) if variants else ()
+    subject = f"{build} with CUDA {build.cuda}"
+    if not found:
+        raise NoSolution(f"conda-forge has no cuDNN for {subject}")
+    chosen = conda.named(found, "cudnn").version
+    if wanted and not versions.fits(wanted, chosen):
+        why = f"conda-forge has no cuDNN {wanted} for {subject}"
+        if build.cudnn and any(versions.fits(wanted, v) for v in offered - set(usable)):
+            why = f"{subject} {cudnn.cannot_load(build.cudnn, wanted)}"
+        raise NoSolution(
+            f"{why}. Nearest: {build}, CUDA {build.cuda}, cuDNN {versions.leading(chosen, 3)} "
+            f"({build.channel})"
+        )
+    return found

@@ -1,0 +1,113 @@
+"""A project's requirements for one stack: which apply, and which it does not meet. No I/O."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+
+from harness import versions
+from harness.catalog.torch import COMPANIONS
+from harness.errors import HarnessError
+from harness.model import Package, Relaxed, StackRequest
+from harness.probe.loaded import names_of
+from harness.stacks.request import applicable, named_in
+
+# A frozen environment lists these, but they belong to the framework's build.
+_OF_A_BUILD = re.compile(
+    r"nvidia-(cublas|cuda-|cudnn(?!-frontend)|cufft|cufile|curand|cusolver|cusparse|nccl"
+    r"|nvjitlink|nvshmem|nvtx).*|pytorch-triton"
+)
+_PARTS = {"jax": re.compile(r"jaxlib|jax-cuda.*"), "nnabla": re.compile(r"nnabla-ext-cuda.*")}
+
+
+@dataclass(frozen=True)
+class Wish:
+    name: str
+    extras: tuple[str, ...]
+    limits: SpecifierSet
+    required: bool  # otherwise a constraint, which brings nothing in
+
+    def __str__(self) -> str:
+        extras = f"[{','.join(self.extras)}]" if self.extras and self.required else ""
+        return f"{self.name}{extras}{self.limits}"
+
+    @property
+    def is_pin(self) -> bool:
+        return any(each.operator in ("==", "~=") for each in self.limits)
+
+    def within(self, limits: str) -> "Wish":
+        return replace(self, limits=SpecifierSet(limits))
+
+    def allows(self, version: str) -> bool:
+        return versions.is_version(version) and self.limits.contains(version, prereleases=True)
+
+
+def wishes_of(request: StackRequest, python: str) -> dict[str, Wish]:
+    found: dict[str, Wish] = {}
+    asked = request.requirements
+    for lines, required in ((asked.lines, True), (asked.constraints, False)):
+        for each in applicable(lines, request.platform, python):
+            name: str = canonicalize_name(each.name)
+            before = found.get(name, Wish(name, (), SpecifierSet(), required))
+            extras = tuple(sorted({*before.extras, *each.extras}))
+            found[name] = replace(before, extras=extras, limits=before.limits & each.specifier)
+    return found
+
+
+def goes_with_the_framework(request: StackRequest, name: str) -> bool:
+    framework = request.framework
+    if not framework:
+        return False
+    parts = _PARTS.get(framework)
+    return bool(
+        name in names_of(framework)
+        or _OF_A_BUILD.fullmatch(name)
+        or (parts and parts.fullmatch(name))
+        or (framework == "torch" and name in COMPANIONS)
+    )
+
+
+def open_to_the_project(request: StackRequest, python: str) -> list[Wish]:
+    """Without the limits that the axes and `requires` override."""
+    named = named_in(request)
+    return [
+        wish.within("") if wish.name in named else wish
+        for wish in wishes_of(request, python).values()
+        if not goes_with_the_framework(request, wish.name)
+    ]
+
+
+def unmet(request: StackRequest, python: str, held: Mapping[str, str]) -> tuple[Relaxed, ...]:
+    """`held` is the version of each of the stack's packages."""
+    named = named_in(request)
+    return tuple(
+        Relaxed(
+            name,
+            str(wish.limits),
+            held.get(name),
+            name in named or goes_with_the_framework(request, name),
+        )
+        for name, wish in sorted(wishes_of(request, python).items())
+        if wish.limits and (not wish.allows(held[name]) if name in held else wish.required)
+    )
+
+
+def with_their_hashes(request: StackRequest, packages: Iterable[Package]) -> tuple[Package, ...]:
+    """Where the project gives hashes for a locked release, only those files may be installed."""
+    given: dict[tuple[str, object], set[str]] = {}
+    for name, release, sha256 in request.requirements.hashes:
+        if versions.is_version(release) and not goes_with_the_framework(request, name):
+            given.setdefault((name, versions.parse(release)), set()).add(sha256)
+
+    def narrowed(package: Package) -> Package:
+        allowed = given.get((package.name, versions.parse(package.version)), package.sha256)
+        if shared := tuple(each for each in package.sha256 if each in allowed):
+            return replace(package, sha256=shared)
+        raise HarnessError(
+            f"no file of {package.name} {package.version} for this stack has a hash that "
+            "`requirements` gives; check them, or add that of its Linux wheel"
+        )
+
+    return tuple(map(narrowed, packages))

@@ -1,0 +1,75 @@
+"""Reads an attempt's metrics, and tells a difference in them from noise."""
+
+import contextlib
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from statistics import NormalDist, median
+
+from harness import patterns
+from harness.model import Attempt, MetricRule
+from harness.text import axes_text, number_text, with_spread, without_colour
+
+LEAST_ROUNDS, MOST_ROUNDS = 5, 20
+# The chance that noise alone is taken for a difference, at each look. It takes eight rounds.
+_BY_CHANCE = 0.0005
+_BY_CHANCE_OF_A_NUMBER = 0.005
+_NUMBER = re.compile(r"[-+]?(?:\d{1,3}(?:,\d{3})+(?!\d)\.?\d*|\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
+
+
+def read(attempt: Attempt, own: Mapping[str, str]) -> dict[str, float]:
+    """Of a number that it printed several times, the median."""
+    values = {"seconds": attempt.seconds}
+    if attempt.peak_host_mib:
+        values["peak_host_mib"] = attempt.peak_host_mib
+    if attempt.gpu_memory and attempt.gpus_used:
+        values["peak_gpu_mib"] = attempt.gpu_memory.peak_mib - attempt.gpu_memory.before_mib
+    output = without_colour(attempt.output) if own else ""
+    for name, pattern in own.items():
+        with contextlib.suppress(TimeoutError):
+            found = (_NUMBER.match(each.strip()) for each in patterns.first_groups(pattern, output))
+            numbers = (float(each[0].replace(",", "")) for each in found if each)
+            if finite := list(filter(math.isfinite, numbers)):
+                values[name] = median(finite)
+    return values
+
+
+@dataclass(frozen=True)
+class Finding:
+    past: bool  # the median is past the limit
+    certain: bool  # and not by chance
+    hits: int  # the attempts that are past it
+    is_close: bool  # more rounds could change the answer
+    text: str
+
+
+def compare(rule: MetricRule, ours: Sequence[float], theirs: Sequence[float] = ()) -> Finding:
+    """`theirs` are the reference's, where the rule has one."""
+    sign = 1 if rule.side == "above" else -1
+    limit = rule.limit * median(theirs) if rule.of else rule.limit
+    past = sign * median(ours) > sign * limit
+    hits = sum(sign * each > sign * limit for each in ours)
+    text = f"{rule.name} is {with_spread(median(ours), (min(ours), max(ours)))}"
+    if rule.of:
+        apart = _chance_of_ranks([sign * x for x in ours], [sign * x for x in theirs]) <= _BY_CHANCE
+        times = f"{number_text(median(ours) / median(theirs))}x" if median(theirs) else "against"
+        reference = with_spread(median(theirs), (min(theirs), max(theirs)))
+        text += f", {times} the {reference} of {axes_text(rule.of)}"
+    else:
+        apart = hits == len(ours) or _chance_of_heads(hits, len(ours)) <= _BY_CHANCE_OF_A_NUMBER
+        text += f", {rule.side} {number_text(limit)}"
+    certain = past and apart
+    return Finding(past, certain, hits, not certain and (past or hits * 3 >= len(ours)), text)
+
+
+def _chance_of_ranks(high: Sequence[float], low: Sequence[float]) -> float:
+    """Mann and Whitney's test, one-sided. It assumes nothing of the shape of the noise."""
+    wins = sum((a > b) + (a == b) / 2 for a in high for b in low)
+    pairs = len(high) * len(low)
+    by_chance = NormalDist(pairs / 2, math.sqrt(pairs * (len(high) + len(low) + 1) / 12))
+    return 1 - by_chance.cdf(wins - 0.5)
+
+
+def _chance_of_heads(heads: int, tosses: int) -> float:
+    return sum(math.comb(tosses, count) for count in range(heads, tosses + 1)) / (1 << tosses)

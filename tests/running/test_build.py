@@ -1,0 +1,126 @@
+"""A project's `build`: cached by its sources, never stale, and judged like the code."""
+
+import pytest
+
+from tests.support.cli import contents
+from tests.support.needs import shares_engines
+
+pytestmark = shares_engines
+
+SETUP = """
+    from setuptools import Extension, setup
+    setup(name="answer", version="1.0", ext_modules=[Extension("answer", ["answer.c"])], py_modules=[])
+"""
+SOURCE = """
+    #include <Python.h>
+    static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, "answer", NULL, -1};
+    PyMODINIT_FUNC PyInit_answer(void) {
+        PyObject *module = PyModule_Create(&definition);
+        PyModule_AddIntConstant(module, "value", %s);
+        return module;
+    }
+"""
+
+
+def built(outcome):
+    return [not cell["observed"]["build"]["reused"] for cell in outcome.cells]
+
+
+@pytest.mark.parametrize("where", ["docker", "venv"])
+def test_an_extension_is_built_once_for_its_sources(cli, use, where):
+    use(where)
+    project = cli.project({"setup.py": SETUP, "answer.c": SOURCE % 1})
+
+    def run(snippet="import answer; raise ValueError(answer.value)", **keys):
+        return cli.run(
+            snippet, project="project", build="pip install --no-build-isolation .", **keys
+        )
+
+    before = contents(project)
+    first = run(matrix={"params.x": [1, 2], "env.OMP_NUM_THREADS": 1})
+    assert [cell["reason"] for cell in first.cells] == ["ValueError: 1"] * 2
+    assert first.cells[0]["observed"]["packages"]["answer"] == "1.0"
+    assert first.stderr.count("Built the project") == 1
+    assert built(run("import answer")) == [False]
+    assert contents(project) == before
+
+    cli.project({"answer.c": SOURCE % 2})
+    edited = run()
+    assert (edited.cell["reason"], built(edited)) == ("ValueError: 2", [True])
+    assert "Building" not in edited.stderr.replace("Building the project", "")
+    assert edited.cell["stack"]["id"] == first.cells[0]["stack"]["id"]
+
+    cli.project({"answer.c": SOURCE % "undeclared_name"})
+    broken = run(failure={"text": "undeclared_name"}).cell
+    assert broken["verdict"] == "reproduced"
+    assert broken["reason"].startswith("the build failed: answer.c:6:")
+    assert run(failure={"text": "another error"}).verdicts == ["different"]
+
+
+def test_no_attempt_changes_the_build(cli, runtime):
+    cli.project({"gone": "", "build/temp.linux/old.o": ""})
+    build = [
+        "test ! -e build/temp.linux && rm gone && mkdir made && cd made",
+        "echo kept > file && ln -s file link",
+        """echo 'x = 1' > "$(python -c 'import site; print(site.getsitepackages()[0])')/lib.py" """,
+    ]
+    snippet = """
+        import lib, os
+        assert (open("made/link").read(), lib.x, os.path.exists("gone")) == ("kept\\n", 1, False)
+        open("made/file", "w").write("changed"), open(lib.__file__, "w").write("x = 2")
+    """
+    cell = cli.run(snippet, project="project", build=build, repeat=2).cell
+    assert (cell["verdict"], cell["attempts"]) == ("passed", 2), cell["reason"]
+
+
+def test_an_axis_reaches_the_build_only_where_the_build_reads_it(cli):
+    outcome = cli.run(
+        "raise ValueError(open('flags').read().strip())",
+        build=['echo "$CFLAGS $HARNESS_PARAM_SIZE" > flags'],
+        matrix={"env.CFLAGS": ["-O0", "-O2"], "params.size": 3, "env.OTHER": ["a", "b"]},
+    )
+    assert [c["reason"][12:] for c in outcome.cells] == ["-O0 3", "-O0 3", "-O2 3", "-O2 3"]
+    assert outcome.stderr.count("Built the project") == 2
+
+
+@pytest.mark.parametrize(
+    ("line", "verdict", "words"),
+    [
+        ("false && true", "reproduced", "the build failed: exit code 1"),
+        ("python -c 'raise KeyError(1)'", "reproduced", "the build failed: KeyError: 1"),
+        ("no-such-tool", "error", "could not start"),
+        ("PATH=/nowhere nvcc a.cu", "error", "add `toolkit: true`"),
+        (
+            "pip download --retries 1 --index-url http://127.0.0.1:1 x",
+            "error",
+            "could not download",
+        ),
+    ],
+)
+def test_a_build_that_fails_is_judged(cli, line, verdict, words):
+    cell = cli.run("pass", build=[line, "true"]).cell
+    assert (cell["verdict"], words in cell["reason"]) == (verdict, True), cell["reason"]
+
+
+def test_a_build_that_replaces_a_package_of_the_stack_gives_no_answer(cli, use, index):
+    use("venv")
+    for version in ("1.0", "2.0"):
+        index.add("lib", version)
+    cell = cli.run("import lib", build="pip install lib==2.0", matrix={"packages.lib": "1.0"}).cell
+    assert (cell["verdict"], "lib 2.0, not 1.0" in cell["reason"]) == ("error", True)
+    assert cli.run("import lib", matrix={"packages.lib": "1.0"}).verdicts == ["passed"]
+
+
+def test_requirements_that_no_index_serves_are_installed_with_the_build(cli, use):
+    use("venv")
+    setup = "import setuptools; setuptools.setup(name='own', package_dir={'': 'src'}, py_modules=['own'])"
+    cli.project(
+        {"setup.py": setup, "src/own.py": "", "requirements.txt": "-e .", "bad.txt": "./none"}
+    )
+    cell = cli.run("import own", project="project", requirements="requirements.txt").cell
+    assert cell["verdict"] == "passed", cell["reason"]
+    cell = cli.run("pass", project="project", requirements="bad.txt").cell
+    assert (cell["verdict"], cell["reason"]) == (
+        "error",
+        "`requirements` can't be installed (./none)",
+    )

@@ -138,7 +138,7 @@ def test_pytest_is_judged_by_its_output(cli):
         matrix={"params.word": ["BOOM", "other"]},
     )
     assert outcome.verdicts == ["reproduced", "different"]
-    assert outcome.cells[1]["reason"] == "exit code 1: ValueError: other"
+    assert outcome.cells[1]["reason"] == "ValueError: other (in a test)"
 
 
 def test_a_file_that_shadows_a_package_on_an_axis_is_an_error(cli):

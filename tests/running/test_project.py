@@ -200,7 +200,7 @@ def test_a_notebook_runs_as_a_script(cli):
 def test_a_shell_and_a_bundle_have_the_build_and_the_mounts(cli, use):
     use("docker")
     cli.project({"lib.txt": "source"})
-    clips = cli.project({"a.wav": " sound"}, "clips")
+    clips = cli.project({"a.wav": "+sound"}, "clips")
     show = "print(open('built').read() + open('data/a.wav').read(), '{params.x}')"
     path = cli.write(
         project="project",
@@ -209,7 +209,7 @@ def test_a_shell_and_a_bundle_have_the_build_and_the_mounts(cli, use):
         command=["python", "-c", show],
         matrix={"params.x": "y"},
     )
-    assert cli("shell", path, "--", "cat", "built", "data/a.wav").stdout == "source sound"
+    assert cli("shell", path, "--", "cat", "built", "data/a.wav").stdout == "source+sound"
 
     bundle = cli(*cli.arguments(path, command="export")).json
     assert str(clips) not in (cli.out / "README.md").read_text()
@@ -220,4 +220,4 @@ def test_a_shell_and_a_bundle_have_the_build_and_the_mounts(cli, use):
         printed = subprocess.check_output(run.replace("/YOUR/DATA/1", str(clips)), shell=True)
     finally:
         subprocess.run(["docker", "rmi", tag], check=True)
-    assert printed == b"source sound y\n"
+    assert printed == b"source+sound y\n"

@@ -16,7 +16,7 @@ def describe() -> "dict[str, object]":
     from .. import cuda_libraries, loaded
 
     found: "dict[str, object]" = {"release": jax.__version__}
-    found["commit"] = getattr(jax.version, "_git_hash", None)
+    found["commit"] = getattr(getattr(jax, "version", None), "_git_hash", None)
     plugins = re.findall(r"\bjax-cuda(\d+)-plugin", " ".join(loaded.distributions()))
     built_in = glob.glob(os.path.join(glob.escape(jaxlib.__path__[0]), "cuda", "*.so"))
     if plugins or built_in:

@@ -25,7 +25,7 @@ from harness.runtimes import standalone
 from harness.runtimes.base import Runtime
 from harness.runtimes.choose import check_system, choose
 from harness.scenario import matrix
-from harness.scenario.command_line import CommandLine, scenario_of
+from harness.scenario.command_line import CommandLine, save, scenario_of
 from harness.scenario.load import load
 from harness.stacks.resolve import Resolver
 from harness.store import folder, format
@@ -135,6 +135,7 @@ def _running(
         cells = _cells(scenarios, selection, resolver)
         if one_cell:
             cells = [shells.the_one(cells)]
+        _save(context, selection)
         path = how.out or folder.default_path(context.settings.home, scenarios, how.resume, series)
         opened = held.enter_context(folder.opened(path, how.resume))
         chosen: Runtime | HarnessError
@@ -187,6 +188,7 @@ def _folder_name(stack: Stack) -> str:
 def _plans(context: Context, selection: Selection) -> list[planning.Planned | planning.Refused]:
     resolver = Resolver(context)
     cells = _cells(_load(context, selection), selection, resolver)
+    _save(context, selection)
     return planning.plan_cells(context, resolver.resolve, cells)
 
 
@@ -198,6 +200,13 @@ def _load(context: Context, selection: Selection) -> list[Scenario]:
     for notice in (notice for scenario in scenarios for notice in scenario.notices):
         context.progress.say_once(notice)
     return scenarios
+
+
+def _save(context: Context, selection: Selection) -> None:
+    """Only once the input has proved sound, so that a corrected command can save too."""
+    if (line := selection.command_line) and line.save:
+        save(line, selection.device, selection.repeat)
+        context.progress.say(f"Saved as {line.save}.")
 
 
 def _from_files(selection: Selection) -> list[Scenario]:

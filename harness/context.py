@@ -30,6 +30,7 @@ class Context:
             ours,
             extra_indexes=(*indexes.addresses, *ours.extra_indexes),
             insecure_hosts=(*indexes.trusted_hosts, *ours.insecure_hosts),
+            tries_every_index=bool(indexes.addresses),
         )
         return replace(self, settings=replace(self.settings, network=network))
 

@@ -113,6 +113,18 @@ class Requirements:
     constraints: tuple[str, ...] = ()
     hashes: tuple[tuple[str, str, str], ...] = ()  # a package, its release, and one file's SHA-256
     indexes: Indexes = Indexes()
+    python: str = ""  # a range
+    wheels: tuple[str, ...] = ()  # a framework's, as `name @ address`
+
+
+@dataclass(frozen=True)
+class Install:
+    """An entry of `requirements` that no index serves."""
+
+    source: str  # as pip takes it
+    name: str | None = None
+    marker: str | None = None
+    editable: bool = False
 
 
 @dataclass(frozen=True)
@@ -173,7 +185,7 @@ class Scenario:
     snapshot: Snapshot | None = None
     mounts: tuple[Mount, ...] = ()
     requirements: Requirements = Requirements()
-    installs: tuple[tuple[str, ...], ...] = ()  # pip's arguments, for what no index serves
+    installs: tuple[Install, ...] = ()
     toolkit: str | None = None
     build: tuple[str, ...] = ()
     success: Success | None = None
@@ -188,7 +200,11 @@ class Scenario:
 
     @property
     def silent_for(self) -> float | None:
-        return min((each.silent_for for each in self.failure if each.silent_for), default=None)
+        """The first silence that settles it: one that is all of a failure, or else the longest."""
+        silences = [each for each in self.failure if each.silent_for]
+        alone = [each for each in silences if not (each.text or each.regex or each.exception)]
+        limits = [each.silent_for or 0 for each in alone or silences]
+        return (min if alone else max)(limits, default=None)
 
     @property
     def is_measured(self) -> bool:
@@ -467,6 +483,7 @@ class Raised:
     in_main_process: bool = True
     in_test: bool = False  # pytest caught it, and failed the test
     where: str | None = None  # such as `rank 1`
+    quoted_classes: tuple[str, ...] = ()  # those of the exception in a traceback that it quotes
 
     @property
     def message(self) -> str:

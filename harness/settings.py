@@ -33,6 +33,7 @@ class Network:
     insecure_hosts: tuple[str, ...] = ()
     ca_bundle: Path | None = None
     proxies: Mapping[str, str] = field(default_factory=dict)
+    tries_every_index: bool = False  # as pip does, where the first with a name lacks the version
 
     @property
     def index_variables(self) -> dict[str, str]:
@@ -40,6 +41,7 @@ class Network:
             "UV_DEFAULT_INDEX": self.index or "",
             "UV_INDEX": " ".join(self.extra_indexes),
             "UV_INSECURE_HOST": " ".join(self.insecure_hosts),
+            "UV_INDEX_STRATEGY": "unsafe-first-match" if self.tries_every_index else "",
         }
         return {name: value for name, value in variables.items() if value}
 

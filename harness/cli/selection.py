@@ -101,8 +101,12 @@ def _paths_or_line(
     words = click.get_current_context().meta[_AFTER_DASHES]
     names = (*_AXES, *_SINGLE, "requirements", "no_requirements", "mount")
     flags = {name: value for name in names if (value := given.pop(name)) not in (None, (), False)}
-    if not flags and (paths or (words and _is_a_scenario(words[0]))):
+    if not flags and (_is_a_scenario(words[0]) if words else paths):
         return (*paths, *map(Path, words)), None
+    if paths and not flags:
+        raise BadInput(
+            "a scenario has its own code; give either that file, or a command after `--`"
+        )
     if paths and flags:
         flag = next(iter(flags)).replace("_", "-")
         raise BadInput(

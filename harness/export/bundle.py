@@ -57,7 +57,7 @@ def export(scheduler: Scheduler, cells: Sequence[Cell], out: Path) -> Bundle | N
     removals = [*shown.removals, *(Removal(n, "edited") for n in files if files[n] != recipes[n])]
     files |= standalone.files_of(job, settable=("HARNESS_DEVICE", *shown.variables))
     if cell.scenario.has_build:
-        files[standalone.BUILD_SCRIPT] = standalone.build_script(build.job_of(cell, defaults))
+        files[standalone.BUILD_SCRIPT] = standalone.build_script(build.job_of(shown.plan, defaults))
     files[LOG] = shown.scrub(printable(run.log.replace("\r", "\n"))).encode()
 
     same = _ending(again, shown) == _ending(run, shown) if again else None

@@ -58,7 +58,7 @@ def version_of(plan: Planned, log: str, others: Sequence[Cell], network: Network
         setup=tuple(cleaned("setup", line) for line in scenario.setup),
         build=tuple(cleaned("build", line) for line in scenario.build),
         installs=tuple(
-            tuple(cleaned("requirements", word) for word in each) for each in scenario.installs
+            replace(each, source=cleaned("requirements", each.source)) for each in scenario.installs
         ),
         env={name: value and cleaned(name, value) for name, value in scenario.env.items()},
     )
@@ -95,7 +95,7 @@ def _scrubber(plan: Planned, texts: list[str], network: Network, cells: list[Cel
     given = [value for each in variables for value in secrets.in_variables(each).values()]
     values = [value for each in variables for value in each.values()]
     values += [*scenario.setup, *scenario.requires, *scenario.build]
-    values += [*scenario.requirements.indexes.addresses, *map(shlex.join, scenario.installs)]
+    values += [*scenario.requirements.indexes.addresses, *(i.source for i in scenario.installs)]
     values += [*network.index_variables.values(), *network.proxies.values()]
     texts = [*texts, shlex.join(scenario.command), *filter(None, values)]
     of_the_host = secrets.in_variables(os.environ).values()

@@ -38,7 +38,7 @@ def commands(scenario: Scenario, device: Device, stack: Stack) -> tuple[str, ...
     image = f"--build-arg BASE_IMAGE={HIDDEN_IMAGE} " if _hides_its_image(stack) else ""
     flags = ["--rm", "--init", f"--shm-size {_bytes(scenario.shm_size or DEFAULT_SHM_BYTES)}"]
     flags += ["--gpus all"] if device == "gpu" else []
-    flags += [] if scenario.network else ["--network none"]
+    flags += [] if scenario.network else ["--network none", "--hostname localhost"]
     if scenario.memory:
         flags += [f"--{name} {_bytes(scenario.memory)}" for name in ("memory", "memory-swap")]
     for number, mount in enumerate(scenario.mounts):
@@ -121,9 +121,16 @@ def _outcome(run: Run) -> str:
     attempts = counted(run.attempts, "attempt")
     if run.passed:
         return f"{where} it passed, in {attempts}."
+    if _is_of_a_metric(run):
+        return f"{where} it ran to its end, and {run.failures} of {attempts} were past the limit:"
     if run.verdict is Verdict.REPRODUCED:
         return f"{where} it failed in {run.failures} of {attempts}:"
     return f"{where} it failed, though not in the way that was sought:"
+
+
+def _is_of_a_metric(run: Run) -> bool:
+    rules = (each.metric for each in run.plan.cell.scenario.failure if each.metric)
+    return any(run.reason.startswith(f"{rule.name} is ") for rule in rules)
 
 
 def _facts(run: Run) -> Iterator[tuple[str, str]]:
@@ -177,6 +184,15 @@ def _how_to_run(run: Run, shown: Public, stack: Stack) -> Iterator[str]:
         yield f"This cell has {code(axes_text(own))}."
     if run.timed_out or any(s.hang for s in cell.scenario.failure):
         yield f"The harness stops it after {cell.scenario.timeout:g} s. Nothing here does."
+    for rule in (each.metric for each in cell.scenario.failure if each.metric):
+        pattern = cell.scenario.metrics.get(rule.name)
+        where = f"is printed as {code(shown.scrub(pattern))}" if pattern else "is yours to measure"
+        other = (
+            f" Compare it with a run that has {code(shown.scrub(axes_text(rule.of)))}."
+            if rule.of
+            else ""
+        )
+        yield f"{code(rule.name)} {where}.{other}"
     if cell.scenario.success:
         yield "Where it does not fail it may run for a long time. The harness stops it early."
     if cell.scenario.has_build:

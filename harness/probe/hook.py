@@ -59,7 +59,8 @@ class Hook:
         if error is not None and not isinstance(error, SystemExit):
             self.write(
                 "raised",
-                classes=[kind.__name__ for kind in type(error).__mro__[:-1]],
+                classes=_lineage(type(error)),
+                quoted_classes=_quoted_classes(_message(error)),
                 messages=[(type(each).__name__, _message(each)) for each in _chain(error)],
                 importing=_importing(error),
                 in_thread=in_thread,
@@ -239,6 +240,23 @@ def _chain(error: BaseException) -> "list[BaseException]":
             if other is not None and is_new and len(found) < _MAX_CAUSES:
                 found.append(other)
     return found
+
+
+def _lineage(kind: type) -> "list[str]":
+    return [each.__name__ for each in kind.__mro__[:-1]]
+
+
+def _quoted_classes(message: str) -> "list[str]":
+    """torch passes a worker's exception on as text. Its class is mostly known here too."""
+    lines = message.rpartition('\n  File "')[2].split("\n")[1:] if '\n  File "' in message else []
+    first = next((line for line in lines if not line.startswith(" ")), "")
+    name = first.partition(":")[0].rpartition(".")[2]
+    kinds: "list[type]" = [BaseException] if name else []
+    for kind in kinds:
+        if kind.__name__ == name:
+            return _lineage(kind)
+        kinds += type.__subclasses__(kind)
+    return []
 
 
 def _message(error: BaseException) -> str:

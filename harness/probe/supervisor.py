@@ -20,7 +20,7 @@ from .watch import KEPT_BYTES, Abandoned, Watched
 _SAMPLE_SECONDS = 0.25
 _HELPER_SECONDS = 120
 _REPORT_SECONDS, _GPU_REPORT_SECONDS = 2, 60
-_LAST_WORDS_SECONDS = 5
+_LAST_WORDS_SECONDS = 6
 _SHOWN_ROOT = "/tmp/attempt"
 
 Facts = Dict[str, Any]
@@ -197,7 +197,8 @@ class Supervisor:
 
         watched.wait(_REPORT_SECONDS, lambda: answered(asked))
         watched.wait(_GPU_REPORT_SECONDS, lambda: answered(on_gpu))
-        if self.events()["raised"]:
+        # A launcher takes a moment to notice that its child has failed.
+        if self.events()["raised"] or os.path.getsize(self.path("stacks")):
             watched.wait(_LAST_WORDS_SECONDS)
         return answered(on_gpu)
 

@@ -1,12 +1,16 @@
 """One process, and what it prints."""
 
 import os
+import re
 import selectors
 import subprocess
 import time
 from typing import Callable, Dict, Optional
 
 KEPT_BYTES = 1 << 19  # of the start of the output, and as much of its end
+_CONTEXT_BYTES = 4096
+_BEFORE_SOURCE = re.compile(rb'\s*File ".*", line \d+|\S.*:\d+: \w*Warning: ')
+_LINE_PREFIX = re.compile(rb"^\[rank\d+\]:")
 
 
 class Abandoned(Exception):
@@ -90,6 +94,22 @@ class Watched:
         for capture in captures:
             capture.add(data)
         if self._sought and not self.saw_it:
-            recent = self._ends.get(stream, b"") + data
-            self.saw_it = self._sought in recent
-            self._ends[stream] = recent[-len(self._sought) :]
+            before = self._ends.get(stream, b"")
+            recent = before + data
+            start = recent.find(self._sought, max(len(before) - len(self._sought) + 1, 0))
+            while start >= 0 and _is_quoted_source(recent[:start]):
+                start = recent.find(self._sought, start + 1)
+            self.saw_it = start >= 0
+            self._ends[stream] = recent[-len(self._sought) - _CONTEXT_BYTES :]
+
+
+def _is_quoted_source(before: bytes) -> bool:
+    """Whether what follows is in the lines under a traceback's frame or a warning."""
+    *earlier, own = (_LINE_PREFIX.sub(b"", line) for line in before[-_CONTEXT_BYTES:].split(b"\n"))
+    least = len(own) - len(own.lstrip())
+    for line in reversed(earlier):
+        indent = len(line) - len(line.lstrip())
+        if _BEFORE_SOURCE.match(line):
+            return least > indent
+        least = min(least, indent)
+    return False

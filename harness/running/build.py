@@ -2,15 +2,19 @@
 
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from harness.catalog.builds import PYTHONS
 from harness.files import digest, to_plain
-from harness.model import Cell, Job, Scenario, View, variable_of
+from harness.model import Cell, Install, Job, Scenario, View, variable_of
+from harness.running.planning import Planned
 from harness.running.project import that_matter
 from harness.runtimes.base import Built
 from harness.runtimes.standalone import PIP_SETTINGS
+from harness.stacks.wishes import installs_for
+from harness.text import without_credentials
 from harness.verdicts.faults import INSTALL_FAILED
 
 _SECONDS = 6 * 3600
@@ -21,17 +25,37 @@ export PIP_CACHE_DIR="${{TMPDIR:-/tmp}}/pip" UV_CACHE_DIR="${{TMPDIR:-/tmp}}/uv"
 export PIP_DISABLE_PIP_VERSION_CHECK=1
 unset PIP_CONSTRAINT PIP_FIND_LINKS PIP_USER PIP_TARGET PIP_PREFIX
 set -e"""
+# Where a package pins another version than the stack has, it gets only what the stack lacks.
+_BEFORE_INSTALLS = r"""
+stack_pins="${TMPDIR:-/tmp}/stack-pins.txt"
+python -m pip list --format=freeze > "$stack_pins"
+beside_the_stack() { python -m pip install --constraint "$stack_pins" "$@"; }
+over_its_pins() {
+  python -m pip install --no-deps "$@" || return
+  lacking=$(python -m pip check | sed -n 's/.* requires \([^,]*\), which is not installed.*/\1/p')
+  [ -z "$lacking" ] || beside_the_stack $lacking
+}"""
 _FOR_COMPILERS = re.compile(
     r"CC|CXX|\w*FLAGS|CPATH|LIBRARY_PATH|DEBUG|FORCE_\w+|CMAKE_\w+|NVCC_\w+|\w*ARCH_LIST|CUDAARCHS"
 )
-_BUILD_FILE = re.compile(r"(.*/)?(setup\.py|pyproject\.toml|CMakeLists\.txt|Makefile|meson\.build)")
+_OF_THE_MOMENT = ("_", "HOME", "PWD", "OLDPWD", "SHLVL", "TMPDIR", "USER")
+_BUILD_FILE = re.compile(
+    r"(^|/)(setup|build|conf|install)[^/]*\.py$|(^|/)((GNU)?[Mm]akefile|configure|CMakeLists)"
+    r"|\.(sh|bash|mk|cmake|toml|cfg|build|bzl|ninja)$"
+)
 
 
-def job_of(cell: Cell, defaults: Mapping[str, str]) -> Job:
+def job_of(plan: Planned, defaults: Mapping[str, str]) -> Job:
     """`defaults` are the toolkit's variables. It sees neither the snippet nor the mounts."""
-    scenario = cell.scenario
+    cell, scenario = plan.cell, plan.cell.scenario
+    installs = installs_for(plan.request, plan.stack.python or PYTHONS[0], scenario.installs)
     return Job(
-        command=("sh", "-c", 'exec "$(command -v bash || echo sh)" -c "$0"', _script(scenario)),
+        command=(
+            "sh",
+            "-c",
+            'exec "$(command -v bash || echo sh)" -c "$0"',
+            _script(scenario, installs),
+        ),
         timeout=_SECONDS,
         files={name: path for name, path in scenario.files.items() if isinstance(path, Path)},
         env={**defaults, **scenario.env, **_axes_that_it_reads(cell)},
@@ -39,38 +63,50 @@ def job_of(cell: Cell, defaults: Mapping[str, str]) -> Job:
     )
 
 
-def in_view(job: Job, view: View, built: Built) -> Job:
+def in_view(
+    job: Job, scenario: Scenario, view: View, built: Built, inherited: Mapping[str, str]
+) -> Job:
     """The build's id changes with its stack, lines, variables and sources."""
+    ambient = {name: value for name, value in inherited.items() if name not in _OF_THE_MOMENT}
+    variables = {**_that_it_reads(scenario, ambient), **job.env}
     stamps = {name: view.stamps[name] for name in job.files}
     stack = built.installed.identity or to_plain(built.description)
-    name = f"{digest(stack, job.command, dict(job.env))}-{digest(that_matter(stamps))}"
+    name = f"{digest(stack, job.command, variables)}-{digest(that_matter(stamps))}"
     return replace(job, view=replace(view, stamps=stamps, build=name, makes_the_build=True))
 
 
-def _script(scenario: Scenario) -> str:
-    lines = [_START]
-    for arguments in scenario.installs:
+def _script(scenario: Scenario, installs: Sequence[Install]) -> str:
+    lines = [_START, *([_BEFORE_INSTALLS] if installs else [])]
+    for install in installs:
+        what = shlex.join([*(["--editable"] if install.editable else []), install.source])
         # An extension must be compiled against the stack. Other packages may need their own tools.
-        ways = [["--no-build-isolation"]] if scenario.toolkit else [[], ["--no-build-isolation"]]
-        tries = (shlex.join(["python", "-m", "pip", "install", *way, *arguments]) for way in ways)
-        complaint = shlex.quote(f"{INSTALL_FAILED} {arguments[-1]}")
+        ways = ["--no-build-isolation "] if scenario.toolkit else ["", "--no-build-isolation "]
+        tries = [f"beside_the_stack {way}{what}" for way in ways]
+        tries += [f"over_its_pins {way}{what}" for way in ways]
+        complaint = shlex.quote(f"{INSTALL_FAILED} {without_credentials(install.source)}")
         lines.append(f"{' || '.join(tries)} || {{ printf '%s\\n' {complaint}; exit 1; }}")
     # `set -e` alone passes over a failure inside `a && b`.
     return "\n".join([*lines, *(f"{line}\n\n(exit $?)" for line in scenario.build)])
 
 
+def axes_left_out(cell: Cell) -> list[str]:
+    """The `env` axes that it doesn't get."""
+    return sorted(cell.group("env").keys() - _axes_that_it_reads(cell).keys())
+
+
 def _axes_that_it_reads(cell: Cell) -> dict[str, str | None]:
     """Others would only cause the same build again."""
     given = {name: value for axis, value in cell.axes.items() if (name := variable_of(axis))}
-    lines = "\n".join(cell.scenario.build)
-    texts = [
-        path.read_bytes()
-        for name, path in cell.scenario.files.items()
-        if given and isinstance(path, Path) and (_BUILD_FILE.fullmatch(name) or name in lines)
+    return _that_it_reads(cell.scenario, given)
+
+
+def _that_it_reads(scenario: Scenario, given: Mapping[str, str | None]) -> dict[str, str | None]:
+    texts = ["\n".join(scenario.build)]
+    texts += [
+        path.read_text(errors="replace")
+        for name, path in scenario.files.items()
+        if given and isinstance(path, Path) and (_BUILD_FILE.search(name) or name in texts[0])
         if path.is_file() and path.stat().st_size < 1 << 20
     ]
-    return {
-        name: value
-        for name, value in given.items()
-        if _FOR_COMPILERS.fullmatch(name) or name in lines or any(name.encode() in t for t in texts)
-    }
+    words = {word for text in texts for word in re.findall(r"\w+", text)}
+    return {n: value for n, value in given.items() if _FOR_COMPILERS.fullmatch(n) or n in words}

@@ -131,10 +131,7 @@ class CellRunner:
         tally = Tally(self._folder, trial)
         count = cell.scenario.repeat if device == cell.scenario.device else 1
         with self._context.progress.doing(f"Running {axes_text(cell.axes)}", announce=False):
-            for attempt, judgement in self._attempts.run(trial, count, outputs):
-                tally.add(attempt, judgement)
-                if cell.scenario.stops_at_a_failure and judgement.verdict is not Verdict.PASSED:
-                    break
+            tally.take(self._attempts.run(trial, count, outputs))
         return tally.result()
 
     def _measured(

@@ -22,7 +22,7 @@ def of_scenario(scenario: Scenario) -> str:
     optional = {
         "mounts": [_mounted(mount) for mount in scenario.mounts],
         "requirements": scenario.requirements != Requirements() and to_plain(scenario.requirements),
-        "build": scenario.has_build and [scenario.installs, scenario.build],
+        "build": scenario.has_build and [*map(to_plain, scenario.installs), *scenario.build],
         "toolkit": scenario.toolkit,
         "success": scenario.success and to_plain(scenario.success),
         "control_timeout": scenario.control_timeout,

@@ -23,12 +23,15 @@ class Measurement:
     _theirs: dict[str, dict[str, list[float]]] = field(default_factory=dict)  # by cell and metric
 
     def run(self) -> CellResult:
-        least = self.tally.trial.plan.cell.scenario.repeat
-        least = max(least, metrics.LEAST_ROUNDS) if self.rules else least
+        tally, repeat = self.tally, self.tally.trial.plan.cell.scenario.repeat
+        least = max(repeat, metrics.LEAST_ROUNDS) if self.rules else repeat
         findings: list[metrics.Finding] = []
         for number in range(max(least, metrics.MOST_ROUNDS) + 1):
             if not self._round(number):
-                return self.tally.result()
+                # Its metrics can't decide now, but a later attempt may be the failure sought.
+                if (left := repeat - len(tally.judgements)) > 0 and not tally.is_settled:
+                    tally.take(self.attempts.run(tally.trial, left, self.outputs))
+                return tally.result()
             if number >= least:
                 findings = self._findings()
                 if any(f.certain for f in findings) or not any(f.is_close for f in findings):
@@ -96,6 +99,11 @@ class Measurement:
 
     def _findings(self) -> list[metrics.Finding]:
         ours = self.tally.samples
+        for rule, theirs in self._compared():
+            if theirs and median(theirs) < 0:
+                raise HarnessError(
+                    f"the reference's `{rule.name}` is negative, so give a plain limit"
+                )
         return [metrics.compare(rule, ours[rule.name], theirs) for rule, theirs in self._compared()]
 
     def _comparisons(self) -> list[Comparison]:

@@ -28,7 +28,7 @@ def steady_output(attempts: Attempts, trial: Trial, rule: OutputRule) -> str:
     for attempt, judgement in attempts.run(trial, 2, {}):
         if judgement.verdict is not Verdict.PASSED:
             raise HarnessError(f"it did not pass: {judgement.reason}", attempt.output)
-        printed.append(attempt.stdout)
+        printed.append(output.compared(attempt, trial.plan.cell.scenario) or "")
     if found := output.difference(printed[0], printed[1], rule):
         raise HarnessError(
             f"it differs from itself (its second run {found}); set a seed, or raise `rtol`",

@@ -1,6 +1,6 @@
 """A cell's attempts, as they come, to its log and its result."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from statistics import median
 
 from harness.hosts import placement
@@ -25,6 +25,19 @@ class Tally:
 
     def log(self, title: str, attempt: Attempt, judgement: Judgement) -> None:
         self._folder.append(self._log, evidence.log_entry(title, attempt, judgement))
+
+    def take(self, attempts: Iterable[tuple[Attempt, Judgement]]) -> None:
+        for attempt, judgement in attempts:
+            self.add(attempt, judgement)
+            if self.is_settled:
+                break
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether further attempts would add nothing."""
+        failed = any(each.verdict is not Verdict.PASSED for each in self.judgements)
+        unbuilt = self.trial.build and self.trial.build.exit_code != 0
+        return failed and bool(unbuilt or self.trial.plan.cell.scenario.stops_at_a_failure)
 
     def add(self, attempt: Attempt, judgement: Judgement) -> None:
         scenario = self.trial.plan.cell.scenario

@@ -12,6 +12,7 @@ from harness.running.planning import Planned
 from harness.runtimes.base import Built, Runtime
 from harness.runtimes.found import as_found, lacking_toolkit, shortfalls
 from harness.stacks import toolkit
+from harness.text import without_credentials
 from harness.verdicts import identity
 
 
@@ -66,7 +67,14 @@ class Trials:
 
     def _with_its_build(self, trial: Trial, view: View) -> Trial:
         found, stack = trial.built.description, trial.plan.stack
-        job = build.in_view(build.job_of(trial.plan.cell, trial.variables), view, trial.built)
+        cell = trial.plan.cell
+        if left_out := build.axes_left_out(cell):
+            self._context.progress.say_once(
+                f"Cells share a build that doesn't get {', '.join(left_out)}. If it reads such a "
+                "variable, name that in a `build` line."
+            )
+        job = build.job_of(trial.plan, trial.variables)
+        job = build.in_view(job, cell.scenario, view, trial.built, self._runtime.inherited())
         job = replace(
             job,
             env={
@@ -83,7 +91,7 @@ class Trials:
                 attempt = self._runtime.attempt(trial.built.installed, job)
             if attempt.exit_code == 0 and not attempt.reused:
                 progress.say(f"Built the project on {stack.label} in {attempt.seconds:.0f} s")
-            return attempt
+            return replace(attempt, output=without_credentials(attempt.output))
 
         assert job.view
         attempt = self._builds.get((job.view.places, job.view.build), run)

@@ -69,6 +69,10 @@ class Runtime(ABC):
     def cannot_enforce(self, scenario: Scenario) -> list[str]:
         return []
 
+    def inherited(self) -> dict[str, str]:
+        """The variables of ours that a job starts with."""
+        return {}
+
     def check(self, scenario: Scenario) -> None:
         """Raises `Unavailable` where it can't run the scenario at all."""
         return

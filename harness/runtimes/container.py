@@ -157,7 +157,8 @@ class ContainerRuntime(Runtime):
         flags = ["--interactive", "--init", f"--user={user}", "--security-opt=no-new-privileges"]
         flags.append(f"--shm-size={job.shm_size or DEFAULT_SHM_BYTES}")
         if not job.network:
-            flags.append("--network=none")
+            # With no network no other name resolves, and torchrun looks its own up.
+            flags += ["--network=none", "--hostname=localhost"]
         else:
             flags += [f"--env={name}" for name in self.context.settings.network.proxies]
             if job.view and job.view.makes_the_build:

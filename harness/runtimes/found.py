@@ -31,6 +31,8 @@ def shortfalls(request: StackRequest, found: Description) -> list[str]:
     wished = wishes.open_to_the_project(request, found.python)
     if absent := [w.name for w in wished if w.required and w.name not in found.packages]:
         differences.append(f"no {', '.join(absent)}")
+    pins = wishes.unmet(request, found.python, found.packages)
+    differences += [f"{p.name} {p.got}, not {p.asked}" for p in pins if p.got and not p.overridden]
     if lacking := lacking_toolkit(request, found):
         differences.append(lacking)
     return differences

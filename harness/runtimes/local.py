@@ -3,7 +3,6 @@
 import os
 import sys
 import tempfile
-from abc import abstractmethod
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -15,10 +14,6 @@ from harness.runtimes.base import Installed, Runtime, ptx_cache_variables, surve
 
 
 class LocalRuntime(Runtime):
-    @abstractmethod
-    def inherited(self) -> dict[str, str]:
-        """The variables of ours that a job starts with."""
-
     def cannot_enforce(self, scenario: Scenario) -> list[str]:
         asked = {
             "`network: false`": not scenario.network,

@@ -26,7 +26,8 @@ _FRESH_COPY = """\
 # Runs the code in a fresh copy of its folder. Arguments take the place of its command.
 here=$(cd "$(dirname "$0")" && pwd)
 root=$(mktemp -d) && mkdir "$root/work" "$root/home" || exit 125
-if [ -d "$here/code" ]; then cp -R "$here/code/." "$root/work" || exit 125; fi"""
+if [ -d "$here/code" ]; then cp -R "$here/code/." "$root/work" || exit 125; fi
+if [ -d "$here/home" ]; then cp -R "$here/home/." "$root/home" || exit 125; fi"""
 _START = """\
 cd "$root/work" || exit 125
 id -un > /dev/null 2>&1 ||

@@ -22,6 +22,8 @@ PROBE_DIR = PACKAGE_DIR / "probe"
 # Copying the files and checking the GPU's health come on top of a job's own limit.
 _OVERHEAD_SECONDS = 900
 _COPY_SECONDS = 6 * 3600  # for a large project
+_BINARY, _FOR_A_GPU = (b"\x7fELF", b"!<arch>"), (".ptx", ".fatbin")
+_LONG_AGO = 400_000_000  # in 1982, since a wheel can hold no date before 1980
 STORE_VARIABLE = "HARNESS_PROBE_STORE"
 # For a .pth file in a stack. It finds the hook where the code has replaced or ignored PYTHONPATH.
 FIND_HOOK = (
@@ -104,18 +106,23 @@ def _pack(job: Job, pipe: IO[bytes]) -> None:
     }
     files: dict[str, Path | bytes] = {**probe_files(), "job.json": json.dumps(order).encode()}
     files |= {f"work/{name}": source for name, source in job.files.items()}
-    write_archive(files, pipe)
+    write_archive(files, pipe, ages_binaries=bool(job.view))
 
 
-def write_archive(files: Mapping[str, Path | bytes], pipe: IO[bytes]) -> None:
+def write_archive(
+    files: Mapping[str, Path | bytes], pipe: IO[bytes], *, ages_binaries: bool = False
+) -> None:
+    """With `ages_binaries`, make takes none of them for newer than its sources."""
     # Not closed on an error: an archive that ended properly would be run with files missing.
     archive = tarfile.open(fileobj=pipe, mode="w|")  # noqa: SIM115
     for name, source in files.items():
-        _add(archive, tarfile.TarInfo(name), source)
+        _add(archive, tarfile.TarInfo(name), source, ages_binaries)
     archive.close()
 
 
-def _add(archive: tarfile.TarFile, entry: tarfile.TarInfo, source: Path | bytes) -> None:
+def _add(
+    archive: tarfile.TarFile, entry: tarfile.TarInfo, source: Path | bytes, ages_binaries: bool
+) -> None:
     if isinstance(source, bytes):
         entry.size = len(source)
         archive.addfile(entry, io.BytesIO(source))
@@ -128,4 +135,7 @@ def _add(archive: tarfile.TarFile, entry: tarfile.TarInfo, source: Path | bytes)
         return
     entry.size = stat.st_size
     with source.open("rb") as file:
+        if ages_binaries and (file.read(7).startswith(_BINARY) or entry.name.endswith(_FOR_A_GPU)):
+            entry.mtime = _LONG_AGO
+        file.seek(0)
         archive.addfile(entry, file)

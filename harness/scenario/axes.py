@@ -172,6 +172,12 @@ def _version(axis: str, written: str) -> str:
     text = written.lower().replace(" ", "")
     if axis in FRAMEWORKS and (text in versions.MOVING or versions.DATE.search(text)):
         return text if text in versions.MOVING else _nights(written, text)
+    if (
+        axis in FRAMEWORKS
+        and all(map(versions.night_of, text.split("..")))
+        and text.count("..") == 1
+    ):
+        text = ">={},<={}".format(*text.split(".."))
     if re.fullmatch(r"==?[^=,]+", text):
         text = text.lstrip("=")
     if versions.is_range(text):

@@ -1,5 +1,6 @@
 """The scenario that `harness run --torch ... -- COMMAND` stands for."""
 
+import itertools
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -10,6 +11,7 @@ from typing import Any
 import yaml
 
 from harness.errors import BadInput
+from harness.files import write_atomically
 from harness.model import Device, Scenario
 from harness.scenario.document import parse
 from harness.scenario.load import from_document
@@ -35,28 +37,62 @@ class CommandLine:
 
 def scenario_of(line: CommandLine, device: Device | None, repeat: int | None) -> Scenario:
     """It is read as a file is, so that the one which is saved means the same."""
-    here = Path.cwd()
-    path = Path(os.path.abspath(line.save or f"{here.name}.unsaved"))
-    if line.save and os.path.lexists(path):
+    if line.save and os.path.lexists(line.save):
         raise BadInput(f"{line.save} exists, and was left as it is; name another file")
+    document = parse(_path_of(line), _text_of(line, device, repeat), origin="the command line")
+    if _takes_the_usual(line):
+        document.notices.append(f"Using {_USUAL_REQUIREMENTS}; --no-requirements leaves it out.")
+    return from_document(document)
+
+
+def save(line: CommandLine, device: Device | None, repeat: int | None) -> None:
+    try:
+        write_atomically(_path_of(line), _text_of(line, device, repeat))
+    except OSError as error:
+        raise BadInput(f"can't write {line.save}: {error.strerror}") from error
+
+
+def _path_of(line: CommandLine) -> Path:
+    return Path(os.path.abspath(line.save or f"{Path.cwd().name}.unsaved"))
+
+
+def _takes_the_usual(line: CommandLine) -> bool:
+    return line.requirements is None and os.path.isfile(_USUAL_REQUIREMENTS)
+
+
+def _as_a_shell_would(words: Sequence[str]) -> tuple[dict[str, str], list[str]]:
+    """The variables that come before the command, and the command."""
+    settings = list(itertools.takewhile(re.compile(r"[A-Za-z_]\w*=").match, words))
+    command = list(words[len(settings) :])
+    if not command or (" " in command[0] and not os.path.exists(command[0])):
+        raise BadInput("give the command after `--` word by word, as in `-- python train.py`")
+    is_script = command[0].endswith((".py", ".ipynb"))
+    env = {name: value for name, _, value in (each.partition("=") for each in settings)}
+    return env, ["python", *command] if is_script else command
+
+
+def _text_of(line: CommandLine, device: Device | None, repeat: int | None) -> str:
+    here, path = Path.cwd(), _path_of(line)
 
     def from_the_file(written: str) -> str:
         if os.path.isabs(written) or written.startswith("~"):
             return written
         return Path(os.path.relpath(here / written, path.parent)).as_posix()
 
-    requirements = line.requirements
-    is_usual = requirements is None and (here / _USUAL_REQUIREMENTS).is_file()
+    requirements = [_USUAL_REQUIREMENTS] if _takes_the_usual(line) else line.requirements or ()
+    env, command = _as_a_shell_would(line.command)
+    is_notebook = (
+        len(command) == 2 and command[0].startswith("python") and command[1].endswith(".ipynb")
+    )
     mounts = (mount.partition(":") for mount in line.mounts)
     keys: dict[str, Any] = {
         "name": here.name,
         "project": from_the_file("."),
-        "requirements": [
-            from_the_file(each)
-            for each in ([_USUAL_REQUIREMENTS] if is_usual else requirements or ())
-        ],
+        "requirements": list(map(from_the_file, requirements)),
         "mounts": [from_the_file(source) + colon + rest for source, colon, rest in mounts],
-        "command": list(line.command),
+        "script": is_notebook and from_the_file(command[1]),
+        "command": not is_notebook and command,
+        "env": env,
         "device": device,
         "failure": line.failure and {"text": line.failure},
         "success": line.success and {"text": line.success},
@@ -72,17 +108,4 @@ def scenario_of(line: CommandLine, device: Device | None, repeat: int | None) ->
         },
     }
     given = {key: value for key, value in keys.items() if value}
-    text = yaml.safe_dump(given, sort_keys=False, default_flow_style=None, width=100)
-    document = parse(path, text, origin="the command line")
-    if is_usual:
-        document.notices.append(f"Using {_USUAL_REQUIREMENTS}; --no-requirements leaves it out.")
-    if line.save:
-        document.notices.append(f"Saved as {line.save}.")
-    scenario = from_document(document)
-    if line.save:
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(text, encoding="utf-8")
-        except OSError as error:
-            raise BadInput(f"can't write {line.save}: {error.strerror}") from error
-    return scenario
+    return yaml.safe_dump(given, sort_keys=False, default_flow_style=None, width=100)

@@ -14,7 +14,7 @@ from harness.model import (
     Signature,
     Success,
 )
-from harness.scenario import axes, matrix, project, schema
+from harness.scenario import axes, matrix, notebook, project, schema
 from harness.scenario.choices import ChoiceReader
 from harness.scenario.document import Document, fold, read
 from harness.scenario.mounts import check_targets, read_mounts
@@ -52,6 +52,8 @@ def from_document(document: Document) -> Scenario:
     files: Files = dict(project.files_of(document, root, mounts, is_built)) if root else {}
     command = add_code(document, file, root, files)
     check_targets(document, mounts, files)
+    is_notebook = bool(file.script and command and file.script.lower().endswith(".ipynb"))
+    extra = notebook.needs(files.get(command[-1].removeprefix("./"))) if is_notebook else ()
     choices = ChoiceReader(document)
     scenario = Scenario(
         name=one_line(file.name or path.stem),
@@ -59,10 +61,10 @@ def from_document(document: Document) -> Scenario:
         description=one_line(file.description),
         report=one_line(file.report),
         command=command,
-        is_command=file.command is not None,
+        is_command=file.command is not None or is_notebook,
         files=files,
         device=file.device,
-        requires=tuple(file.requires),
+        requires=(*file.requires, *extra),
         env=file.env,
         matrix=choices.matrix(file.matrix),
         failure=tuple(_signature(choices, file, *each) for each in enumerate(file.failure)),
@@ -103,11 +105,18 @@ def _timeout(document: Document, file: schema.ScenarioFile) -> float:
     if file.timeout and survives > file.timeout:
         problem = f"no run survives {survives:g} s with a `timeout` of {file.timeout:g}; remove it"
         document.complain(("timeout",), problem)
+    if survives and any(each.output for each in file.failure):
+        problem = "how much it prints before `survives` is chance, so `output` needs `text` there"
+        document.complain(("success",), problem)
     silences = (each.hang.silent_for or 0 for each in file.failure if each.hang)
     return file.timeout or max(_TIMEOUT, survives, *(_TIMEOUT + each for each in silences))
 
 
 def _check_parameters(choices: ChoiceReader, scenario: Scenario) -> None:
+    for number, line in enumerate(scenario.build):
+        for name in PARAMETER.findall(line):
+            problem = f'a shell reads `build`, so write "$HARNESS_PARAM_{name.upper()}" there'
+            choices.document.complain(("build", number), problem)
     known = [axis for axis in choices.names.values() if axis.startswith("params.")]
     for number, word in enumerate(scenario.command if scenario.is_command else ()):
         for axis in (f"params.{name}" for name in PARAMETER.findall(word)):

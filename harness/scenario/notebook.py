@@ -6,6 +6,7 @@ import inspect
 import io
 import json
 import re
+import textwrap
 import tokenize
 import warnings
 from collections.abc import Iterator
@@ -18,25 +19,38 @@ _PRELUDE = """\
 display = print
 
 
-def _shell(line, capture=False):
-    import os, re, subprocess, sys
+def _filled(line):
+    import re, sys
 
     caller = sys._getframe(1)
-    names = dict(caller.f_globals, **caller.f_locals)
 
     def value(match):
-        name = match.group(1) or match.group(2)
-        return str(names[name]) if name in names else match.group(0)
+        try:
+            return str(eval(match.group(1) or match.group(2), caller.f_globals, caller.f_locals))
+        except Exception:
+            return match.group(0)
 
-    line = re.sub(r"\\{(\\w+)\\}|\\$(\\w+)", value, line)
-    if capture is None:
-        return os.path.expanduser(line)
-    if capture:
-        return subprocess.getoutput(line).splitlines()
-    subprocess.call(line, shell=True)
+    return re.sub(r"(?<!\\$)\\{([^{}]+)\\}|\\$(\\w+)", value, line)
+
+
+def _shell(script, capture=False):
+    import os, subprocess, sys
+
+    command = ["bash", "-o", "pipefail", "-c", script]
+    done = subprocess.run(command, stdout=subprocess.PIPE if capture else None)
+    if 128 < done.returncode < 160:
+        os.kill(os.getpid(), done.returncode - 128)
+    if done.returncode:
+        sys.exit(done.returncode)
+    return (done.stdout or b"").decode(errors="replace").splitlines()
 
 """
 _MAGIC = re.compile(r"(\s*)(?:([\w., ]+?)\s*=\s*)?([!%])(?!=)(.*)")
+_AUTOMAGIC = re.compile(r"(\s*)()()((?:pip3?|conda|cd|ls|mkdir)\s+[\w./~'\"-].*|ls)$")
+_RUNS_CODE = re.compile(
+    r"(^|[\s;&|(])(\S*/)?(python[\d.]*|torchrun|pytest|accelerate|deepspeed|mpirun|\S+\.sh)(\s|$)"
+)
+_GOES_ON = re.compile(r"([&|;{(]|\bdo|\bthen)\s*$|#|<<")
 _HELP = re.compile(r"\s*(\?{1,2}[\w.]+|[\w.]+\?{1,2})\s*$")
 _INSTALLS = re.compile(
     r"\s*(sudo )?(\S+ -m |uv )?(pip3?|conda|mamba|apt|apt-get)\b.*\b(install|uninstall|update)\b"
@@ -47,7 +61,7 @@ _IDLE = (
     *("tensorflow_version", "pwd", "who", "whos", "precision", "xmode", "pdb", "watermark"),
 )
 _TIMED = ("time", "timeit", "prun", "capture")
-_SHELL = ("pip", "conda", "mamba", "uv", "ls", "mkdir", "cp", "mv", "rm", "cat")
+_SHELL = ("pip", "pip3", "conda", "mamba", "uv", "ls", "mkdir", "cp", "mv", "rm", "cat")
 
 
 def as_script(document: Document, path: Path) -> str:
@@ -71,8 +85,14 @@ def as_script(document: Document, path: Path) -> str:
         )
     body = "\n".join(parts)
     future = re.compile(r"^from __future__ import [\w, ]+$", re.MULTILINE)
-    prelude = _PRELUDE if re.search(r"\b(display|_shell)\(", body) else ""
+    prelude = _PRELUDE if re.search(r"\b(display|_shell|_filled)\(", body) else ""
     return "\n".join([*future.findall(body), prelude + future.sub("", body)])
+
+
+def needs(script: Path | bytes | None) -> tuple[str, ...]:
+    """What every notebook can import, and no stack has unasked."""
+    found = isinstance(script, bytes) and re.search(rb"^\s*(from|import) IPython\b", script, re.M)
+    return ("ipython",) if found else ()
 
 
 def _code_cells(path: Path) -> list[str]:
@@ -89,6 +109,7 @@ def _code_cells(path: Path) -> list[str]:
 
 
 def _cell(source: str, skipped: list[str]) -> str:
+    source = textwrap.dedent(source)
     first, _, body = source.lstrip("\n").partition("\n")
     if not first.startswith("%%"):
         return "\n".join(_lines(source, skipped))
@@ -96,9 +117,7 @@ def _cell(source: str, skipped: list[str]) -> str:
     if name in _TIMED:
         return _cell(body, skipped)
     if name in ("bash", "sh", "shell"):
-        skipped += filter(_INSTALLS.match, body.splitlines())
-        kept = "\n".join(":" if _INSTALLS.match(line) else line for line in body.splitlines())
-        return f"__import__('subprocess').check_call(['bash', '-c', {kept!r}])"
+        return f"_shell({_for_bash(body, skipped)!r})"
     if name in ("writefile", "file"):
         mode = "a" if re.match(r"(-a|--append) ", arguments) else "w"
         target, text = re.sub(r"^(-a|--append) ", "", arguments).strip(" '\""), body + "\n"
@@ -108,17 +127,39 @@ def _cell(source: str, skipped: list[str]) -> str:
     raise ValueError(f"`%%{name}` needs IPython; write it as plain Python")
 
 
+def _for_bash(script: str, skipped: list[str]) -> str:
+    """Without its installs. A notebook goes on after any failure, but not after the code's here."""
+    lines = []
+    for line in script.replace("\\\n", " ").split("\n"):
+        steps = re.split(r"(&&|;)", line)
+        skipped += (step.strip() for step in steps if _INSTALLS.match(step))
+        line = "".join(" : " if _INSTALLS.match(step) else step for step in steps)
+        must_pass = _RUNS_CODE.search(line) and not _GOES_ON.search(line)
+        lines.append(f"{line} || exit" if must_pass else line)
+    return "\n".join([*lines, "true"])
+
+
 def _lines(source: str, skipped: list[str]) -> Iterator[str]:
     done: list[str] = []
     lines = iter(source.split("\n"))
     for line in lines:
-        if (_MAGIC.match(line) or _HELP.match(line)) and _ends_a_statement(done):
+        if (_magic_in(line) or _HELP.match(line)) and _ends_a_statement(done):
             while line.endswith("\\"):
                 line = line[:-1] + next(lines, "")
-            magic = _MAGIC.match(line)
+            magic = _magic_in(line)
             line = magic[1] + _statement(magic[2], magic[3], magic[4], skipped) if magic else ""
         done.append(line)
         yield line
+
+
+def _magic_in(line: str) -> re.Match[str] | None:
+    """IPython also takes `pip install` and `cd` with no sign before them."""
+    if bare := _AUTOMAGIC.match(line):
+        try:
+            ast.parse(line.strip())
+        except SyntaxError:
+            return bare
+    return _MAGIC.match(line)
 
 
 def _ends_a_statement(lines: list[str]) -> bool:
@@ -134,21 +175,24 @@ def _statement(target: str | None, sign: str, rest: str, skipped: list[str]) -> 
     name, _, arguments = rest.strip().partition(" ")
     assign, arguments = f"{target} = " if target else "", arguments.strip()
     if sign == "!" or name in _SHELL:
-        if _INSTALLS.match(rest):
-            skipped.append(sign + rest)
-            return f"{assign}[]"
-        return f"{assign}_shell({rest.lstrip('!')!r}, {bool(target)})"
-    if name in _IDLE:
+        script = _for_bash(re.sub(r"\s#.*", "", rest.lstrip("!")), skipped)
+        return f"{assign}_shell(_filled({script!r}), {bool(target)})"
+    if name in _IDLE or (name == "env" and not re.search(r"[= ]", arguments) and not target):
         return "pass"
     if name in _TIMED:
-        return assign + (re.sub(r"^(-[nrp] ?\d+ +|-[qotc] +)*", "", arguments) or "pass")
+        timed = re.sub(r"^(-[nrp] ?\d+ +|-[qotc] +)*", "", arguments) or "pass"
+        return assign + "".join(_lines(timed, skipped))
     if name == "cd":
-        folder = arguments.strip("'\"")
-        return f"__import__('os').chdir(_shell({folder!r}, None))"
+        folder = arguments.strip("'\"") or "~"
+        return f"import os as _os; _os.chdir(_os.path.expanduser(_filled({folder!r})))"
     if name in ("env", "set_env") and (setting := re.fullmatch(r"(\w+)[= ]+(.*)", arguments)):
-        return f"__import__('os').environ[{setting[1]!r}] = _shell({setting[2]!r}, None)"
-    if name == "run" and re.fullmatch(r"\S+\.py", arguments):
-        return f"globals().update(__import__('runpy').run_path({arguments!r}, None, '__main__'))"
+        return f"__import__('os').environ[{setting[1]!r}] = _filled({setting[2]!r})"
+    if name == "run" and re.match(r"\S+\.py(\s|$)", arguments):
+        return (
+            f"import runpy as _runpy, shlex as _shlex, sys as _sys; "
+            f"_sys.argv[:] = _shlex.split(_filled({arguments!r})); "
+            "globals().update(_runpy.run_path(_sys.argv[0], None, '__main__'))"
+        )
     raise ValueError(f"`%{one_line(rest, 60)}` needs IPython; write it as plain Python")
 
 

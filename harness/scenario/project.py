@@ -9,16 +9,15 @@ from pathlib import Path
 from harness.model import Mount
 from harness.scenario.document import Document
 from harness.scenario.paths import find, is_readable, walk
-from harness.text import counted
 
-# A folder with all the entries of one line is an environment, a cache, or the harness's own.
-_NOT_THE_PROJECTS = (
-    ("pyvenv.cfg",),
-    ("conda-meta",),
-    ("CACHEDIR.TAG",),
-    (".harness-home",),
-    (".lock", "logs", "results.json"),
-)
+_MARKS = {
+    "pyvenv.cfg": "an environment",
+    "conda-meta": "an environment",
+    "CACHEDIR.TAG": "a cache",
+    ".harness-home": "HARNESS_HOME",
+}
+_RESULTS = (".lock", "logs", "results.json")
+_MOST_NAMED = 5
 # A build that found these would take them for up to date, though they are of another stack.
 _BUILT = re.compile(
     r"(^|/)build/(temp\.[^/]*|lib|lib\.[^/]*|bdist\.[^/]*)$|\.(o|cpython-[\w-]+\.so|abi3\.so)$"
@@ -42,30 +41,37 @@ def files_of(
 ) -> Iterator[tuple[str, Path]]:
     covered = {root / mount.target for mount in mounts}
     ours = _our_own_files(document.path)
-    unreadable = []
+    if _holds(root, _RESULTS):
+        covered |= {root / name for name in (*_RESULTS, "results.previous.json", "triage.json")}
+    notable: list[str] = []
 
     def leaves_out(path: Path) -> bool:
-        if path in covered:
-            return True
-        if not is_readable(path):
-            unreadable.append(path.relative_to(root).as_posix())
+        if path in covered or _holds(path, _RESULTS):
             return True
         if is_built and (_BUILT.search(path.as_posix()) or _holds(path, ("CMakeCache.txt",))):
             return True
-        if path.is_dir():
-            # A link to a folder above would bring in all that lies beside the project.
-            is_above = path.is_symlink() and root.resolve().is_relative_to(path.resolve())
-            return is_above or any(_holds(path, entries) for entries in _NOT_THE_PROJECTS)
+        if why := _why_not(path):
+            name = path.relative_to(root).as_posix()
+            notable.extend([] if name.startswith(".") else [f"{name} ({why})"])
+            return True
         return any(os.path.samestat(path.stat(), each) for each in ours)
 
     for path in walk(root, leaves_out):
         if path != root:
             yield path.relative_to(root).as_posix(), path
-    if unreadable:
+    if notable:
+        more = f", and {len(notable) - _MOST_NAMED:,} more" if notable[_MOST_NAMED:] else ""
         document.notices.append(
-            f"{counted(len(unreadable), 'file')} of the project can't be read, and attempts won't "
-            f"have {'it' if len(unreadable) == 1 else 'them'}: {', '.join(unreadable[:3])}"
+            f"Left out of the project: {', '.join(notable[:_MOST_NAMED])}{more}."
         )
+
+
+def _why_not(path: Path) -> str | None:
+    if not is_readable(path):
+        return "it can't be read"
+    if path.is_symlink() and path.parent.resolve().is_relative_to(path.resolve()):
+        return "a link to a folder above it"
+    return next((why for name, why in _MARKS.items() if os.path.lexists(path / name)), None)
 
 
 def _holds(folder: Path, entries: Sequence[str]) -> bool:

@@ -7,12 +7,15 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
+from packaging.markers import Marker
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 
 from harness.errors import BadInput
-from harness.model import FRAMEWORKS, Indexes, Requirements
+from harness.model import FRAMEWORKS, Indexes, Install, Requirements
 from harness.scenario.axes import is_address, wheel_name
 from harness.scenario.document import MAX_BYTES, Document, Location, decode
 from harness.scenario.paths import find
@@ -22,8 +25,6 @@ if sys.version_info >= (3, 11):
     import tomllib
 else:
     import tomli as tomllib
-
-Installs = tuple[tuple[str, ...], ...]
 
 _MAX_BYTES = 8 * MAX_BYTES  # Files with hashes are long.
 _SHORT = {
@@ -50,8 +51,8 @@ _ARCHIVE = (".whl", ".zip", ".tar.gz", ".tgz", ".tar.bz2")
 
 def read_requirements(
     document: Document, written: Sequence[str], project: Path | None
-) -> tuple[Requirements, Installs]:
-    """Also gives pip's arguments for what no index serves, such as `-e .` or a Git address."""
+) -> tuple[Requirements, tuple[Install, ...]]:
+    """Also gives what no index serves, such as `-e .` or a Git address."""
     reader = _Reader(document, project)
     for number, each in enumerate(written):
         location = ("requirements", number)
@@ -62,7 +63,14 @@ def read_requirements(
     indexes = Indexes(tuple(dict.fromkeys(reader.indexes)), tuple(dict.fromkeys(reader.trusted)))
     lines, constraints = (tuple(sorted(each)) for each in (reader.lines, reader.constraints))
     return (
-        Requirements(lines, constraints, tuple(sorted(reader.hashes)), indexes),
+        Requirements(
+            lines,
+            constraints,
+            tuple(sorted(reader.hashes)),
+            indexes,
+            reader.python,
+            tuple(reader.wheels),
+        ),
         tuple(dict.fromkeys(reader.installs)),
     )
 
@@ -75,7 +83,9 @@ class _Reader:
         self.hashes: set[tuple[str, str, str]] = set()
         self.indexes: list[str] = []
         self.trusted: list[str] = []
-        self.installs: list[tuple[str, ...]] = []
+        self.installs: list[Install] = []
+        self.wheels: list[str] = []
+        self.python = ""
         self._seen: set[tuple[Path, bool]] = set()
 
     def read(self, location: Location, path: Path, constrains: bool) -> None:
@@ -83,7 +93,12 @@ class _Reader:
             return
         self._seen.add((path.resolve(), constrains))
         try:
-            lines = list(_lines_of(path))
+            text = _text_of(path)
+            if path.suffix == ".toml":
+                listed, self.python = _dependencies(path, text)
+                lines = [(path.name, line) for line in listed]
+            else:
+                lines = list(_lines_of(path, text))
         except (ValueError, BadInput) as error:
             self.document.complain(location, str(error))
             return
@@ -105,7 +120,7 @@ class _Reader:
                 included = Path(os.path.abspath(path.parent / value))
                 self.read(location, included, constrains or name == "constraint")
             elif name == "editable":
-                self._install(value, "--editable")
+                self._install(value, editable=True)
             elif name in (*_INDEXES, "find-links"):
                 self._index(path, name, value)
             elif name == "trusted-host":
@@ -115,7 +130,7 @@ class _Reader:
         from pypi_simple import PYPI_SIMPLE_ENDPOINT  # slow to import
 
         parts = urlsplit(address)
-        if _PYTORCH_INDEX.search(parts.path) and option != "find-links":
+        if "pytorch" in address and _PYTORCH_INDEX.search(parts.path) and option != "find-links":
             why = "the `cuda` and `channel` axes choose torch's build"
         elif option == "find-links" or not is_address(address):
             why = "a stack is locked from indexes on the web"
@@ -128,7 +143,7 @@ class _Reader:
 
     def _requirement(self, text: str, hashes: list[str], constrains: bool) -> None:
         bare = re.split(r"[;\[]", text)[0].strip()
-        if re.match(r"[./~]|[\w+]+://|[\w.-]+/", bare) or (
+        if re.match(r"[./~]|file:|[\w+]+://|[\w.-]+/", bare) or (
             bare.endswith(_ARCHIVE) and "@" not in bare
         ):
             return self._install(text)
@@ -141,12 +156,17 @@ class _Reader:
             fix = "pip pins with ==" if is_conda else "write it like scipy>=1.5"
             raise ValueError(f"`{text}` is not a requirement; {fix}") from None
         name = canonicalize_name(requirement.name)
-        if requirement.url and not requirement.url.startswith("file:") and name not in FRAMEWORKS:
-            return self._install(text)
         if requirement.url:
+            if not requirement.url.startswith("file:") or os.path.exists(_path_in(requirement.url)):
+                marker = f" ; {requirement.marker}" if requirement.marker else ""
+                return self._install(requirement.url + marker, requirement)
             # Frozen in a conda environment, it names a folder of the machine that built it.
             pin = _pin_of_wheel(requirement.url) or name
             requirement = Requirement(f"{pin}; {requirement.marker}" if requirement.marker else pin)
+        if hashes and not any(each.startswith("sha256:") for each in hashes):
+            self.document.notices.append(
+                f"The hashes of {name} are not checked: none is a SHA-256."
+            )
         if name not in _OF_ANOTHER_MACHINE:
             (self.constraints if constrains else self.lines).add(str(requirement))
         for release in (each.version for each in requirement.specifier if each.operator == "=="):
@@ -154,14 +174,48 @@ class _Reader:
             self.hashes |= {(name, release, each[7:].lower()) for each in wanted}
         return None
 
-    def _install(self, text: str, *flags: str) -> None:
-        pin = _pin_of_wheel(text)
-        if pin and pin.partition("==")[0] in FRAMEWORKS:
-            self.lines.add(pin)
-        elif "://" in text or self.project:
-            self.installs.append((*flags, text))
-        else:
+    def _install(self, text: str, named: Requirement | None = None, editable: bool = False) -> None:
+        is_remote = "://" in text and not text.startswith("file:")
+        source, *markers = re.split(r"\s+;|;\s+" if "://" in text else ";", text, maxsplit=1)
+        source, marker = source.strip(), str(Marker(markers[0])) if markers else None
+        pin, egg = _pin_of_wheel(source), re.search(r"#egg=([\w.-]+)", source)
+        written = named.name if named else pin.partition("==")[0] if pin else egg and egg[1]
+        name = canonicalize_name(written) if written else None
+        if pin and name in FRAMEWORKS:
+            address = source if is_remote else self._located(source).as_uri()
+            if without_credentials(address) != address:
+                raise ValueError("a lock would keep the password in this address; use ~/.netrc")
+            ending = f" ; {marker}" if marker else ""
+            self.lines.add(pin + ending)
+            self.wheels.append(f"{name} @ {address}{ending}")
+            return
+        extras = f"[{','.join(sorted(named.extras))}]" if named and named.extras else ""
+        if not is_remote:
+            source = self._in_the_project(source) + extras
+        elif named:
+            source = f"{named.name}{extras} @ {source}"
+        self.installs.append(Install(source, name, marker, editable))
+
+    def _located(self, written: str) -> Path:
+        path = _path_in(written) if written.startswith("file:") else os.path.expanduser(written)
+        return Path(os.path.abspath((self.project or self.document.path.parent) / path))
+
+    def _in_the_project(self, text: str) -> str:
+        """pip writes where it builds, so it must be given the attempt's copy."""
+        written, rest = re.split(r"(?=\[|$)", text, maxsplit=1)
+        if self.project is None:
             raise ValueError(f"`{text}` is a path in a project; add `project`")
+        path = self._located(written)
+        if not path.is_relative_to(self.project):
+            raise ValueError(f"`{written}` is outside the project; make `project` hold it too")
+        if not path.exists():
+            raise ValueError(f"`{written}` is not in the project; paths are relative to that")
+        relative = path.relative_to(self.project).as_posix()
+        return ("." if relative == "." else f"./{relative}") + rest
+
+
+def _path_in(address: str) -> str:
+    return url2pathname(urlsplit(address).path)
 
 
 def _pin_of_wheel(address: str) -> str | None:
@@ -172,8 +226,7 @@ def _pin_of_wheel(address: str) -> str | None:
     return f"{name}=={version}"
 
 
-def _lines_of(path: Path) -> Iterator[tuple[str, str]]:
-    """Each with its place."""
+def _text_of(path: Path) -> str:
     if path.suffix in (".yml", ".yaml", ".py", ".cfg") or path.name.startswith("Pipfile"):
         raise ValueError(f"{path.name} is not in pip's format; name one that is, or pyproject.toml")
     try:
@@ -184,10 +237,11 @@ def _lines_of(path: Path) -> Iterator[tuple[str, str]]:
     if len(data) > _MAX_BYTES:
         raise ValueError(f"{path} is over 8 MiB; name a requirements file")
     # A comment in an old code page is no reason to refuse a file.
-    text = decode(path, data if b"\0" in data[:4] else data.decode(errors="replace").encode())
-    if path.suffix == ".toml":
-        yield from ((path.name, line) for line in _dependencies(path, text))
-        return
+    return decode(path, data if b"\0" in data[:4] else data.decode(errors="replace").encode())
+
+
+def _lines_of(path: Path, text: str) -> Iterator[tuple[str, str]]:
+    """Each with its place."""
     held, first = "", 0
     for number, line in enumerate([*re.split(r"\r\n?|\n", text), ""], 1):
         line = re.sub(r"(^|\s)#.*", "", line).rstrip()
@@ -198,16 +252,18 @@ def _lines_of(path: Path) -> Iterator[tuple[str, str]]:
             held, first = "", 0
 
 
-def _dependencies(path: Path, text: str) -> list[str]:
+def _dependencies(path: Path, text: str) -> tuple[list[str], str]:
+    """Also gives the range of Pythons."""
     try:
-        found = tomllib.loads(text)["project"]["dependencies"]
-    except tomllib.TOMLDecodeError as error:
-        raise ValueError(f"{path.name} is not valid TOML: {error}") from None
-    except (KeyError, TypeError):
+        project = tomllib.loads(text)["project"]
+        found, python = project["dependencies"], SpecifierSet(project.get("requires-python", ""))
+    except ValueError as error:
+        raise ValueError(f"{path.name} can't be read: {error}") from None
+    except (KeyError, TypeError, AttributeError):
         found = None
     if not isinstance(found, list) or not all(isinstance(each, str) for each in found):
         raise ValueError(f"{path.name} lists no `dependencies` in [project]; name another file")
-    return found
+    return found, str(python)
 
 
 def _expanded(line: str) -> str:

@@ -1,6 +1,7 @@
 """The code and files of a scenario, laid out as an attempt's folder holds them."""
 
 import os
+import re
 from pathlib import Path
 
 from harness.scenario import notebook
@@ -25,7 +26,7 @@ def add_code(
         document.complain((given[1],), f"`{given[0]}` and `{given[1]}` both give code; keep one")
 
     roots = [Path(os.path.abspath(document.path.parent))]
-    command = tuple(file.command or ())
+    command = tuple(_within(root, word) if root else word for word in file.command or ())
     if file.snippet is not None:
         name = _unused(SNIPPET_NAME, files)
         files[name] = file.snippet.encode(errors="replace")
@@ -42,6 +43,11 @@ def add_code(
             below = next((each for each in roots if source.is_relative_to(each)), source.parent)
             _add(document, location, source, below, files)
     return command
+
+
+def _within(root: Path, word: str) -> str:
+    """A full path into the project must name the attempt's copy, and not the user's own."""
+    return re.sub(rf"(^|=){re.escape(str(root))}(?=/|$)", r"\1.", word)
 
 
 def _unused(name: str, files: Files) -> str:

@@ -1,5 +1,6 @@
 """What the user's package index offers: releases, their dates, and the Pythons that they fit."""
 
+import itertools
 import re
 import time
 from dataclasses import dataclass
@@ -113,12 +114,15 @@ class Index:
     def _cached(self, name: str, folder: str | None) -> Project:
         settings = self._context.settings
         addresses = [folder] if folder else self.addresses
-        path = settings.home / "index" / f"{digest(name, addresses, settings.platform)}.json"
+        every = settings.network.tries_every_index
+        key = digest(name, addresses, settings.platform, *(["every"] if every else []))
+        path = settings.home / "index" / f"{key}.json"
         kept = read_cached(path, Project)
         if kept and time.time() - kept.fetched < _FRESH_SECONDS:
             return kept
         try:
-            page = next(filter(None, (self._page(address, name) for address in addresses)), None)
+            having = filter(None, (self._page(address, name) for address in addresses))
+            pages = list(itertools.islice(having, None if every else 1))
         except HarnessError as error:
             if folder and _cause(error.__cause__) == "HTTP 403":
                 return Project(name, ())  # as PyTorch's index answers for what it lacks
@@ -126,7 +130,7 @@ class Index:
                 raise
             self._context.progress.say(f"{error}; using its earlier answer")
             return kept
-        usable = (_usable(file, settings.platform) for file in (page.packages if page else ()))
+        usable = (_usable(file, settings.platform) for page in pages for file in page.packages)
         project = Project(name, tuple(filter(None, usable)), time.time())
         if project.files:
             write_cached(path, project)

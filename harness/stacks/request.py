@@ -1,6 +1,8 @@
 """The part of a cell that decides what is installed."""
 
 from collections.abc import Iterable
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name, parse_wheel_filename
@@ -60,11 +62,14 @@ def request_of(cell: Cell, platform: str) -> StackRequest:
 
 
 def _pinned_build(cell: Cell, platform: str) -> dict[str, str]:
-    """A framework that the project pins stands for the axis, where a build must be chosen."""
+    """A framework of the project's stands for the axis, where a build must be chosen."""
     if cell.framework or "image" in cell.axes:
         return {}
     chooses = bool({"cuda", "cudnn", "channel"} & cell.axes.keys())
     python = cell.axes.get("python") or PYTHONS[0]
+    for wheel in applicable(cell.scenario.requirements.wheels, platform, python):
+        parts = urlsplit(wheel.url or "")
+        return {wheel.name: url2pathname(parts.path) if parts.scheme == "file" else parts.geturl()}
     pins = {
         canonicalize_name(each.name).removesuffix("-gpu"): limit.version.removesuffix(".*")
         for each in applicable(cell.scenario.requirements.lines, platform, python)

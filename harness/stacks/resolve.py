@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from harness import versions
@@ -16,12 +16,12 @@ from harness.context import Context, Once
 from harness.errors import Impossible
 from harness.files import sha256_of, write_cached
 from harness.model import Custom, Indexes, Stack, StackRequest
-from harness.stacks import kept, relax, toolkit, wishes
+from harness.stacks import kept, refusals, relax, toolkit, wishes
 from harness.stacks.assemble import Assembly
 from harness.stacks.channels import conda_forge, own_wheel
 from harness.stacks.channels.nightly import Nightlies
 from harness.stacks.frameworks import BY_NAME
-from harness.stacks.index import Index, Project
+from harness.stacks.index import Index
 from harness.stacks.packages import has_build, release_of
 from harness.stacks.request import requirements_for
 from harness.stacks.uv import NoSolution
@@ -167,7 +167,7 @@ class Resolver:
                     )
                 except NoSolution as error:
                     reasons.append(str(error))
-        raise Impossible(_refusal(request, reasons))
+        raise Impossible(refusals.of_request(request, reasons))
 
     def _builds(
         self, request: StackRequest, wheel: Path | None, refused: Callable[[str], None]
@@ -242,7 +242,7 @@ class Resolver:
             project = self._index.project(name)
             fitting = [python for python in left if project.files_for(version, python)]
             if not fitting:
-                raise NoSolution(_no_common_python(project, version, left, build))
+                raise NoSolution(refusals.no_common_python(project, version, left, build))
             left = fitting
         if asked:
             return [asked]
@@ -253,7 +253,9 @@ class Resolver:
                 requirements = [r for r in requirements if r.name not in catalog.COMPANIONS]
             lacks = not all(has_build(self._index, each, python) for each in requirements)
             wished = wishes.open_to_the_project(request, python)
-            return lacks, *relax.misfit(self._index, wished, python)
+            allowed = SpecifierSet(request.requirements.python)
+            is_ruled_out = not (allowed.contains(python) or allowed.contains(f"{python}.99"))
+            return is_ruled_out, lacks, *relax.misfit(self._index, wished, python)
 
         return sorted(left, key=misfit)
 
@@ -265,43 +267,3 @@ class Resolver:
             return sorted((p for p in PYTHONS if p in build.pythons), key=lambda p: p == preview)
         project = self._index.project(build.package)
         return [p for p in PYTHONS if project.files_for(build.release, p)] or list(PYTHONS)
-
-
-def _no_common_python(project: Project, version: str, left: list[str], build: Build | None) -> str:
-    pythons = ", ".join(sorted(left, key=versions.parse))
-    offered = [v for v in project.releases() if any(project.files_for(v, p) for p in left)]
-    nearest = versions.nearest(version, versions.in_range(">=0", offered))
-    return (
-        f"{project.name} {version} has no build for Python {pythons}"
-        + (f", which this stack of {build} needs" if build else "")
-        + (f". Nearest: {project.name} {nearest}" if nearest else "")
-    )
-
-
-def _refusal(request: StackRequest, reasons: list[str]) -> str:
-    """The first thing that stood in the way, and what conda-forge said where it was asked."""
-    parts = [reason.partition(". Nearest: ") for reason in reasons]
-    on_conda = [part for part in parts[1:] if "conda-forge" in part[0] + part[2]][:1]
-    first = parts[0]
-    if not on_conda:
-        first = next((part for part in parts if part[2]), first)
-    said = [first, *on_conda]
-    why = "; ".join(dict.fromkeys(part[0].rstrip(".") for part in said))
-    nearest = "; or ".join(dict.fromkeys(part[2] for part in reversed(said) if part[2]))
-    return f"{why}. Nearest: {nearest or _without_extras(request)}"
-
-
-def _without_extras(request: StackRequest) -> str:
-    if not request.framework:
-        base, paired = f"Python {request.python or PYTHONS[0]}", {}
-    else:
-        base = f"{request.framework} {request.release}"
-        paired = BY_NAME[request.framework].in_step(request.release or "")
-    limits = [Requirement(f"{n}=={v}") for n, v in request.packages]
-    for limit in (*limits, *map(Requirement, request.requires)):
-        version = paired.get(canonicalize_name(limit.name))
-        if version and not limit.specifier.contains(version):
-            return f"{base} with {limit.name} {version}, which a plain `requires` entry gives"
-    if request.packages or request.requires:
-        return f"{base}, with one of those versions left open"
-    return f"{base}, with the other axes left out"

@@ -10,7 +10,7 @@ from packaging.utils import canonicalize_name
 from harness import versions
 from harness.catalog.torch import COMPANIONS
 from harness.errors import HarnessError
-from harness.model import Package, Relaxed, StackRequest
+from harness.model import Install, Package, Relaxed, StackRequest
 from harness.probe.loaded import names_of
 from harness.stacks.request import applicable, named_in
 
@@ -77,6 +77,21 @@ def open_to_the_project(request: StackRequest, python: str) -> list[Wish]:
         for wish in wishes_of(request, python).values()
         if not goes_with_the_framework(request, wish.name)
     ]
+
+
+def installs_for(request: StackRequest, python: str, installs: Iterable[Install]) -> list[Install]:
+    """Without those for other machines, and those that the axes and `requires` override."""
+
+    def is_wanted(install: Install) -> bool:
+        if install.marker and not applicable([f"any; {install.marker}"], request.platform, python):
+            return False
+        name = install.name or ""
+        is_of_the_build = goes_with_the_framework(request, name) and not (
+            request.wheel and request.requirements.wheels
+        )
+        return not (name in named_in(request) or is_of_the_build)
+
+    return list(filter(is_wanted, installs))
 
 
 def unmet(request: StackRequest, python: str, held: Mapping[str, str]) -> tuple[Relaxed, ...]:

@@ -1,6 +1,5 @@
 """Where a launcher only says that its child failed, finds the child's own error."""
 
-import builtins
 import re
 from dataclasses import replace
 
@@ -41,27 +40,21 @@ def is_of_a_launcher(raised: Raised) -> bool:
 def unwrapped(attempt: Attempt) -> Attempt:
     """The launcher's own exception stays, but is no longer the one that ended the run."""
     ending = attempt.ending
-    if attempt.stopped_by and (
-        crash := re.search(f"Fatal Python error: ({_WORDS})", attempt.stacks)
-    ):
-        return replace(attempt, exit_code=None, signal=_IN_WORDS[crash[1]])
     if ending is None:
         return attempt
     others = [each for each in attempt.raised if each is not ending]
-    cause, signal = _quoted(ending), _signal(ending)
-    is_launcher = is_of_a_launcher(ending)
-    if not (cause or is_launcher or "CalledProcessError" in ending.classes):
-        return attempt
+    quoted, is_launcher = _quoted(ending), is_of_a_launcher(ending)
     children = [each for each in others if not (each.in_main_process or each.in_thread)]
     own = [each for each in children if not _KNOCK_ON.search(each.message)]
-    if cause or own or signal:
-        others = [each for each in others if each in own or each not in children]
-    # A launcher stops at the first failure. Other code may have outlived several.
-    cause = cause or next(iter(own or children if is_launcher else own[::-1]), None)
-    if not (cause or is_launcher):
+    if quoted and _KNOCK_ON.search(quoted.message) and own:
+        quoted = None
+    if not (quoted or is_launcher or (own and "CalledProcessError" in ending.classes)):
         return attempt
-    promoted = [replace(cause, in_main_process=True)] if cause and not signal else []
-    rest = [each for each in others if signal or each is not cause]
+    signal = _signal(ending, root_only=bool(own))
+    # A launcher stops at the first failure. Other code may have outlived several.
+    cause = None if signal else quoted or next(iter(own if is_launcher else own[::-1]), None)
+    rest = [each for each in others if each is not cause and (each in own or each not in children)]
+    promoted = [replace(cause, in_main_process=True)] if cause else []
     raised = (*rest, replace(ending, in_main_process=False), *promoted)
     return replace(attempt, raised=raised, signal=attempt.signal or signal)
 
@@ -73,20 +66,19 @@ def _quoted(wrapper: Raised) -> Raised | None:
     if not (opening and found):
         return None
     name = found[1]
-    known = getattr(builtins, name, None)
-    parents = [each.__name__ for each in known.__mro__[1:-1]] if isinstance(known, type) else []
-    classes = wrapper.classes if wrapper.classes[0] == name else (name, *(parents or ["Exception"]))
+    classes = wrapper.classes if wrapper.classes[0] == name else wrapper.quoted_classes
+    classes = classes if classes[:1] == (name,) else (name, "Exception")
     where = opening["caught"] or opening["spawned"].lower()
     return Raised(classes, ((name, (found[2] or "").strip()),), where=where)
 
 
-def _signal(wrapper: Raised) -> str | None:
+def _signal(wrapper: Raised, *, root_only: bool) -> str | None:
     """That a child died of, other than the launcher's own SIGTERM."""
     text = "\n".join(message for _, message in wrapper.messages)
     if "ChildFailedError" in wrapper.classes:
-        # The root cause comes last. A rank that ignores SIGTERM is then killed.
+        # Its root cause, which comes last, is only the first failure that it noticed.
         others, _, root = text.rpartition("Root Cause")
-        numbers = _BY_NUMBER.findall(root) + [n for n in _BY_NUMBER.findall(others) if n != "9"]
+        numbers = _BY_NUMBER.findall(root if root_only else f"{root}\n{others}")
         names = ("SIG" + SIGNALS[n - 1] for n in map(int, numbers) if 0 < n <= len(SIGNALS))
         return next((name for name in names if name != "SIGTERM"), None)
     if "ProcessExitedException" in wrapper.classes and (named := _BY_NAME.search(text)):

@@ -34,9 +34,13 @@ def gist(reason: str) -> tuple[str, ...]:
 def failed(attempt: Attempt) -> bool:
     """A thread's uncaught exception and a GPU's pending error both leave the exit code at 0.
 
-    A run that we stopped has no exit code to say that it outlived an exception.
+    So does a stop for `success`, which may come before a launcher or pytest has ended.
     """
-    raised = any(each.in_thread or attempt.stopped_by for each in attempt.raised)
+    raised = any(
+        each.in_thread
+        or (attempt.stopped_by and (each.in_main_process or each.in_test or each.where))
+        for each in attempt.raised
+    )
     return attempt.exit_code != 0 or raised or attempt.gpu_error is not None
 
 
@@ -100,6 +104,15 @@ def matches(signature: Signature, attempt: Attempt, *, whole_output: bool) -> bo
             not signature.exception or any(signature.exception in r.classes for r in attempt.raised)
         )
     )
+
+
+def own_error(signature: Signature, attempt: Attempt) -> Attempt:
+    """Of several failed tests, the one that is the failure sought."""
+    for raised in (each for each in attempt.raised if each.in_test and not attempt.ending):
+        alone = replace(attempt, raised=(raised,), output="")
+        if matches(signature, alone, whole_output=False):
+            return alone
+    return attempt
 
 
 def describe(attempt: Attempt) -> str:

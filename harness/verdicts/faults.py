@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, replace
 
-from harness.model import FRAMEWORKS, Attempt
+from harness.model import FRAMEWORKS, Attempt, Scenario
 from harness.text import last_lines, one_line
 from harness.verdicts.failure import describe, error_texts, without_source
 
@@ -72,7 +72,7 @@ _UNLESS_SOUGHT = (
     Fault(
         "the stack has no nvcc; add `toolkit: true`",
         re.compile(
-            r"CUDA_HOME environment variable is not set|\bnvcc: (command )?not found"
+            r"CUDA_HOME environment variable is not set|\bnvcc: ((command )?not found|No such)"
             r"|No such file or directory: '(\S*/)?nvcc'|No CMAKE_CUDA_COMPILER could be found"
             r"|Ninja is required to load C\+\+ extensions"
         ),
@@ -86,14 +86,11 @@ _UNLESS_SOUGHT = (
         re.compile(r"server socket has failed to (listen|bind).*[Aa]ddress already in use"),
     ),
     Fault(
-        "a mount is read-only; add `:rw` to it",
-        re.compile(r"\[Errno 30\] Read-only file system"),
-    ),
-    Fault(
         "the toolkit doesn't fit this stack",
         re.compile(r"unsupported GNU version|The detected CUDA version \(.*\) mismatches"),
     ),
 )
+_READ_ONLY = Fault("a mount is read-only; add `:rw` to it", re.compile(r"Read-only file system"))
 INSTALL_FAILED = "harness: this entry of `requirements` could not be installed:"
 _OF_A_BUILD = (
     Fault("`requirements` can't be installed", re.compile(f"(?<={INSTALL_FAILED}) ")),
@@ -118,10 +115,13 @@ _LAUNCHER = re.compile(
     r"\S*python[\d.]*: (No module named|can't open file|Error while finding module)"
     r"|(\S*/)?(ba)?sh: .*: (command )?not found$"
 )
+_NO_TESTS = re.compile(r"^(ERROR: (file or directory )?not found.*|.*\bno tests ran in .*)", re.M)
 
 
 def launch_failure(attempt: Attempt) -> str | None:
-    """What Python or a shell said, where a command ended because it found nothing to run."""
+    """What Python, a shell or pytest said, where a command found nothing to run."""
+    if attempt.exit_code in (4, 5) and (no_tests := _NO_TESTS.search(attempt.output)):
+        return one_line(no_tests[0].strip("= "))
     last = last_lines(attempt.output)
     never_ran = attempt.exit_code in (1, 2, 127) and not attempt.raised and _LAUNCHER.match(last)
     return one_line(last) if never_ran else None
@@ -129,6 +129,7 @@ def launch_failure(attempt: Attempt) -> str | None:
 
 def own_fault(attempt: Attempt, framework: str | None) -> str | None:
     """For an attempt that failed."""
+    attempt = _without_tests(attempt)
     importing = {name for raised in attempt.raised for name in raised.importing}
     messages = {message for raised in attempt.raised for _, message in raised.messages}
     for name in importing.intersection(FRAMEWORKS):
@@ -148,9 +149,25 @@ def own_fault(attempt: Attempt, framework: str | None) -> str | None:
     return f"{_FULL_SHM} ({describe(attempt)})" if attempt.shm_full else None
 
 
-def unless_sought(attempt: Attempt) -> str | None:
-    texts = "\n".join(error_texts(attempt, whole_output=False))
-    return next(filter(None, (_found(fault, texts) for fault in _UNLESS_SOUGHT)), None)
+def unless_sought(attempt: Attempt, scenario: Scenario) -> str | None:
+    known = (
+        *_UNLESS_SOUGHT,
+        *([_READ_ONLY] if any(not m.writable for m in scenario.mounts) else []),
+    )
+    if attempt.signal:
+        return None
+    if not attempt.raised:
+        attempt = replace(attempt, output=last_lines(attempt.output, _LAST_WORDS))
+    # Among failed tests, it is the cause only where it is that of each.
+    tests = [replace(attempt, raised=(r,), output="") for r in attempt.raised if r.in_test]
+    texts = ("\n".join(error_texts(each, whole_output=False)) for each in tests or [attempt])
+    found = [next(filter(None, (_found(fault, text) for fault in known)), None) for text in texts]
+    return found[0] if all(found) else None
+
+
+def _without_tests(attempt: Attempt) -> Attempt:
+    """What one test lacks says nothing of another's failure."""
+    return replace(attempt, raised=tuple(each for each in attempt.raised if not each.in_test))
 
 
 def of_a_build(attempt: Attempt) -> str | None:

@@ -96,7 +96,8 @@ def _not_as_asked(attempt: Attempt, case: Case) -> str | None:
     names_a_stack = case.request != StackRequest(case.request.platform)
     if attempt.python is None and (is_python or (names_a_stack and not attempt.program_in_stack)):
         said = f" ({failure.describe(attempt)})" if failure.failed(attempt) else ""
-        return f"the stack's Python was never seen to run{said}"
+        advice = "" if is_python else "; if the command is a Python program, add it to `requires`"
+        return f"the stack's Python was never seen to run{said}{advice}"
     wrong = identity.impostors(
         attempt, case.request, case.stack, case.description, sealed=case.sealed
     )
@@ -121,37 +122,56 @@ def _still_running(attempt: Attempt, case: Case) -> str:
 
 
 def _judge_failure(attempt: Attempt, case: Case, reason: str, *, is_command: bool) -> Judgement:
-    scenario = case.scenario
-    if case.device == "gpu" and not attempt.gpus_used:
-        reason += (
-            f" ({attempt.fell_back or 'the code had not used the GPU'})"
-            if attempt.all_reported
-            else " (it ended before it could report whether it used the GPU)"
-        )
-    if attempt.unhealthy_after:
-        reason += f" (it left the GPU unhealthy: {attempt.unhealthy_after})"
-    # "Any failure" of a GPU cell is not one that came before the GPU was used.
-    never_on_gpu = case.device == "gpu" and not attempt.gpus_used and attempt.all_reported
     not_launched = is_command and faults.launch_failure(attempt)
-    sought = scenario.failure or (() if never_on_gpu or not_launched else (Signature(),))
-    if case.control_limit and case.control_limit < scenario.timeout:
-        sought = tuple(each for each in sought if each.silent_for or not each.hang)
     try:
         matched = [
-            each for each in sought if failure.matches(each, attempt, whole_output=is_command)
+            each
+            for each in _sought(attempt, case, bool(not_launched))
+            if failure.matches(each, attempt, whole_output=is_command)
         ]
+        if matched and (own := failure.own_error(matched[0], attempt)) is not attempt:
+            reason = failure.describe(own)
     except TimeoutError:
         return Judgement(
             Verdict.ERROR, f"`regex` takes too long on this error; simplify it: {reason}"
         )
     is_named = any(each.text or each.regex for each in matched)
-    if not is_named and (fault := faults.unless_sought(attempt)):
+    if not is_named and (fault := faults.unless_sought(attempt, case.scenario)):
         return Judgement(Verdict.ERROR, fault)
-    if matched:
-        return Judgement(Verdict.REPRODUCED, reason)
-    if not_launched:
+    if not_launched and not matched:
         return Judgement(Verdict.ERROR, _NOT_STARTED.format(not_launched))
-    return Judgement(Verdict.TIMEOUT if attempt.timed_out else Verdict.DIFFERENT, reason)
+    otherwise = Verdict.TIMEOUT if attempt.timed_out else Verdict.DIFFERENT
+    return Judgement(
+        Verdict.REPRODUCED if matched else otherwise, reason + _of_the_gpu(attempt, case)
+    )
+
+
+def _sought(attempt: Attempt, case: Case, not_launched: bool) -> list[Signature]:
+    scenario = case.scenario
+    if not scenario.failure:
+        # "Any failure" of a GPU cell is not one that came before the GPU was used.
+        never_on_gpu = case.device == "gpu" and not attempt.gpus_used and attempt.all_reported
+        return [] if never_on_gpu or not_launched else [Signature()]
+
+    def was_waited_for(hang: Signature) -> bool:
+        if hang.silent_for:
+            return hang.silent_for <= (scenario.silent_for or 0)
+        return (case.control_limit or scenario.timeout) >= scenario.timeout
+
+    return [each for each in scenario.failure if not each.hang or was_waited_for(each)]
+
+
+def _of_the_gpu(attempt: Attempt, case: Case) -> str:
+    said = ""
+    if case.device == "gpu" and not attempt.gpus_used:
+        said = (
+            f" ({attempt.fell_back or 'the code had not used the GPU'})"
+            if attempt.all_reported
+            else " (it ended before it could report whether it used the GPU)"
+        )
+    if attempt.unhealthy_after:
+        said += f" (it left the GPU unhealthy: {attempt.unhealthy_after})"
+    return said
 
 
 def _never_on_gpu(case: Case) -> str:
@@ -175,8 +195,13 @@ def _judge_success(attempt: Attempt, case: Case) -> Judgement:
     for position, signature in enumerate(case.scenario.failure):
         if signature.output and attempt.stdout_cut:
             return Judgement(Verdict.ERROR, "the output is over 1 MiB, too long to compare")
-        if signature.output and position in case.references:
-            found = output.difference(case.references[position], attempt.stdout, signature.output)
+        printed = output.compared(attempt, case.scenario)
+        if signature.output and printed is None:
+            return Judgement(
+                Verdict.ERROR, "`output` needs the text of `success` on standard output"
+            )
+        if signature.output and printed is not None and position in case.references:
+            found = output.difference(case.references[position], printed, signature.output)
             if found:
                 return Judgement(Verdict.REPRODUCED, found)
     return Judgement(Verdict.PASSED)

@@ -12,7 +12,7 @@ from harness.model import Attempt, MetricRule
 from harness.text import axes_text, number_text, with_spread, without_colour
 
 LEAST_ROUNDS, MOST_ROUNDS = 5, 20
-# The chance that noise alone is taken for a difference, at each look. It takes eight rounds.
+# The chance that noise alone is taken for a difference, at each look. Each takes eight rounds.
 _BY_CHANCE = 0.0005
 _BY_CHANCE_OF_A_NUMBER = 0.005
 _NUMBER = re.compile(r"[-+]?(?:\d{1,3}(?:,\d{3})+(?!\d)\.?\d*|\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
@@ -57,7 +57,7 @@ def compare(rule: MetricRule, ours: Sequence[float], theirs: Sequence[float] = (
         reference = with_spread(median(theirs), (min(theirs), max(theirs)))
         text += f", {times} the {reference} of {axes_text(rule.of)}"
     else:
-        apart = hits == len(ours) or _chance_of_heads(hits, len(ours)) <= _BY_CHANCE_OF_A_NUMBER
+        apart = _chance_of_heads(hits, len(ours)) <= _BY_CHANCE_OF_A_NUMBER
         text += f", {rule.side} {number_text(limit)}"
     certain = past and apart
     return Finding(past, certain, hits, not certain and (past or hits * 3 >= len(ours)), text)

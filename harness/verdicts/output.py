@@ -5,7 +5,7 @@ import math
 import re
 from decimal import Decimal
 
-from harness.model import OutputRule
+from harness.model import Attempt, OutputRule, Scenario
 from harness.text import one_line
 
 _DEFAULT_RTOL = 1e-5  # Equal runs differ in a float's last digits.
@@ -13,6 +13,14 @@ _NUMBER = r"[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?"
 _BEFORE_A_UNIT = r"[-+]?\d+\.\d+(?:[eE][-+]?\d+)?(?=[^\W\d])"
 # A number is no part of a name, a hash or a version.
 _TOKEN = re.compile(rf"(?<![\w.])({_NUMBER}(?!\w|\.\d)|{_BEFORE_A_UNIT})|\w+|\S")
+
+
+def compared(attempt: Attempt, scenario: Scenario) -> str | None:
+    """What follows the text of `success` depends on timing. None where there is no such end."""
+    text = scenario.success and scenario.success.text
+    if text and text in attempt.stdout:
+        return attempt.stdout[: attempt.stdout.index(text) + len(text)]
+    return None if attempt.stopped_by else attempt.stdout
 
 
 def difference(reference: str, output: str, rule: OutputRule) -> str | None:

@@ -1,8 +1,11 @@
 """A project's `build`: cached by its sources, never stale, and judged like the code."""
 
+import os
+
 import pytest
 
 from tests.support.cli import contents
+from tests.support.index import wheel
 from tests.support.needs import shares_engines
 
 pytestmark = shares_engines
@@ -115,12 +118,52 @@ def test_requirements_that_no_index_serves_are_installed_with_the_build(cli, use
     use("venv")
     setup = "import setuptools; setuptools.setup(name='own', package_dir={'': 'src'}, py_modules=['own'])"
     cli.project(
-        {"setup.py": setup, "src/own.py": "", "requirements.txt": "-e .", "bad.txt": "./none"}
+        {
+            "setup.py": setup,
+            "src/own.py": "",
+            "requirements.txt": f"-e {cli.folder}/project",
+            "bad.txt": "./src",
+        }
     )
     cell = cli.run("import own", project="project", requirements="requirements.txt").cell
     assert cell["verdict"] == "passed", cell["reason"]
+    assert not list(cli.folder.glob("project/**/*.egg-info"))
     cell = cli.run("pass", project="project", requirements="bad.txt").cell
     assert (cell["verdict"], cell["reason"]) == (
         "error",
-        "`requirements` can't be installed (./none)",
+        "`requirements` can't be installed (./src)",
     )
+
+
+def test_a_binary_left_by_another_build_is_not_taken_for_up_to_date(cli):
+    project = cli.project({"a.c": "", "Makefile": "lib.so: a.c\n\techo new > lib.so"})
+    os.utime(project / "a.c", (1e9, 1e9))
+    (project / "lib.so").write_bytes(b"\x7fELF of the host")
+    snippet = "assert open('lib.so').read() == 'new\\n'"
+    assert cli.run(snippet, project="project", build="make").verdicts == ["passed"]
+
+
+def test_a_compilers_variable_that_it_inherits_is_part_of_a_build(cli):
+    for flags in ("-O0", "-O3"):
+        cli.env["CFLAGS"] = flags
+        cell = cli.run("raise ValueError(open('flags').read())", build="echo $CFLAGS > flags").cell
+        assert cell["reason"] == f"ValueError: {flags}"
+
+
+def test_the_axes_override_the_pins_of_what_is_installed_by_address(cli, use, index):
+    use("venv")
+    for name, version in (("lib", "1.0"), ("lib", "2.0"), ("other", "1.0")):
+        index.add(name, version)
+    name, content = wheel("own", "1.0", requires=["lib==1.0", "other"])
+    (cli.project({"a": ""}) / name).write_bytes(content)
+    cli.project(
+        {"r.txt": f"own @ {(cli.folder / 'project' / name).as_uri()}\nlib @ {index.root}/none.zip"}
+    )
+    keys = {"project": "project", "requirements": "r.txt", "matrix": {"packages.lib": "2.0"}}
+    cell = cli.run("import own, other, lib", **keys).cell
+    assert cell["verdict"] == "passed", cell["reason"]
+
+    cli.project({"r.txt": f"own @ {index.root.replace('://', '://me:s3cret@')}/{name}"})
+    outcome = cli.run("pass", **keys)
+    assert outcome.verdicts == ["error"]
+    assert "s3cret" not in outcome.stdout + outcome.stderr + cli.log(outcome.cell)

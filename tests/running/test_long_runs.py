@@ -31,11 +31,33 @@ def test_success_stops_a_run_that_has_not_failed(cli, success):
     [
         "print('done', 1 / 0)",
         "import threading, time; threading.Thread(target=lambda: 1 / 0).start(); time.sleep(0.5); print('done'); time.sleep(600)",
-        "import subprocess, sys, time; subprocess.call([sys.executable, '-c', 'import os; os.abort()']); print('done'); time.sleep(600)",
+        "import logging, time\ntry: print('done', 1 / 0)\nexcept Exception: logging.exception(''); time.sleep(1); raise",
     ],
 )
 def test_the_text_of_success_hides_no_failure(cli, snippet):
     assert cli.run(snippet, success={"text": "done"}).verdicts == ["reproduced"]
+
+
+def test_a_helper_that_the_code_outlived_is_no_failure(cli):
+    snippet = "import os, time; os.system('python -c 1/0'); print('done'); time.sleep(600)"
+    assert cli.run(snippet, success={"text": "done"}).verdicts == ["passed"]
+
+
+def test_output_is_compared_up_to_the_text_of_success(cli):
+    snippet = """
+        import itertools, os
+        for step in itertools.count(): print("loss", step * int(os.environ["HARNESS_PARAM_N"]), "step", step, ""); __import__("time").sleep(0.001)
+    """
+    failure = {"output": {"differs_from": {"params.n": 1}}}
+    outcome = cli.run(
+        snippet, success={"text": "step 5 "}, failure=failure, matrix={"params.n": [1, 2]}
+    )
+    assert outcome.verdicts == ["passed", "reproduced"]
+
+
+def test_a_short_silence_with_another_key_does_not_stand_for_a_long_one(cli):
+    failure = [{"hang": {"silent_for": 0.2}, "text": "NCCL"}, {"hang": {"silent_for": 30}}]
+    assert cli.run("import time; time.sleep(1)", failure=failure).verdicts == ["passed"]
 
 
 def test_silence_is_a_hang_and_a_long_run_that_prints_is_none(cli):

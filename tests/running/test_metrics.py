@@ -55,6 +55,16 @@ def test_what_cannot_be_measured_is_no_pass(cli):
     assert cli.run("pass", failure=failure).verdicts == ["untested"]
 
 
+def test_metrics_cost_a_flaky_failure_none_of_its_attempts(cli):
+    snippet = f"""
+        with open({str(cli.folder / "count")!r}, "a") as file:
+            file.write("x")
+            raise (KeyError, ValueError)[file.tell() == 3]
+    """
+    cell = cli.run(snippet, metrics=PATTERN, failure={"exception": "ValueError"}, repeat=4).cell
+    assert (cell["verdict"], cell["hits"], cell["attempts"]) == ("reproduced", 1, 4)
+
+
 def test_a_plain_number_is_a_limit_too(cli):
     failure = {"metric": {"name": "step_ms", "below": 12}}
     outcome = cli.run(PRINTS, metrics=PATTERN, failure=failure, matrix={"params.ms": [10, 14]})

@@ -92,6 +92,12 @@ def test_mounts_are_read_only_unless_they_say_so(cli, engine):
     assert (os.listdir(clips), (results / "new").read_text()) == (["a.wav"], "sound")
 
 
+def test_with_no_network_the_containers_own_name_resolves(cli, engine):
+    assert cli.run("import socket; socket.gethostbyname(socket.gethostname())").verdicts == [
+        "passed"
+    ]
+
+
 def test_with_no_container_it_says_what_mounts_cannot_do(cli):
     cli.project({"a.wav": ""}, "clips")
     outcome = cli.run("open('data/a.wav')", mounts=["clips:data"])
@@ -154,6 +160,8 @@ def test_a_command_needs_no_scenario_file_and_can_save_one(cli, use, index):
     ("arguments", "words"),
     [
         (["--torch", "1.2.0", "case.yaml"], "--only"),
+        (["case.yaml", "--", "python"], "its own code"),
+        (["--", "python train.py"], "word by word"),
         (["--torch", "1.2.0"], "a command after `--`"),
         (["--torch", "1.2.0", "python", "train.py"], "a command after `--`"),
         (["--torch", "one", "--", "python"], "the command line: `one` is not a version"),
@@ -194,17 +202,62 @@ def test_a_notebook_runs_as_a_script(cli):
     cli.project({"nb/os.ipynb": json.dumps({"cells": [prose, *cells], "nbformat": 4})})
     outcome = cli.run(project="project", script="project/nb/os.ipynb")
     assert outcome.cell["reason"] == r"ValueError: [['lib.py'], '42', '1\n!kept', 7, 2]"
-    assert "`!pip install torch==1.2.0` is skipped" in outcome.stderr
+    assert "`pip install torch==1.2.0` is skipped" in outcome.stderr
+
+
+@pytest.mark.parametrize(
+    ("source", "verdict", "words"),
+    [
+        (
+            "  how = ['raises']\n  %time !python train.py {how[0]} | cat",
+            "reproduced",
+            "ValueError: sought",
+        ),
+        ("!pip install six && python train.py dies  # now", "different", "SIGABRT"),
+        (
+            "%%bash\npip install six \\\n attrs\npython train.py raises\necho done",
+            "reproduced",
+            "sought",
+        ),
+        ("%run train.py raises", "reproduced", "sought"),
+        ("!python missing.py", "error", "can't open file"),
+        ("pip install six\n!no-such-tool\n!python train.py ends", "passed", ""),
+    ],
+)
+def test_code_that_a_notebook_starts_decides_it(cli, source, verdict, words):
+    train = """
+        import os, sys
+        if sys.argv[1] == "raises": raise ValueError("sought")
+        if sys.argv[1] == "dies": os.abort()
+    """
+    notebook = json.dumps({"cells": [{"cell_type": "code", "source": source}]})
+    cli.folder = cli.project({"train.py": train, "a.ipynb": notebook})
+    flags = ["--runtime=current", "--device=cpu", "--format=json", "--failure=sought"]
+    cell = cli("run", *flags, "--", "a.ipynb").cell
+    assert (cell["verdict"], words in cell["reason"]) == (verdict, True), cell["reason"]
+
+
+def test_a_full_path_into_the_project_names_the_copy_and_results_may_lie_in_it(cli):
+    cli.folder = cli.project({"train.py": "import os; open(__file__ + os.environ['END'], 'w')"})
+    line = ["--runtime=current", "--device=cpu", "--out=.", "--resume", "--", "END=.ckpt"]
+    assert "passed" in cli("run", *line, cli.folder / "train.py").stdout
+    assert not (cli.folder / "train.py.ckpt").exists()
+    assert "kept from before" in cli("run", *line, cli.folder / "train.py").stderr
+
+
+def test_bad_input_saves_nothing(cli):
+    assert cli("plan", "--save=s.yaml", "--python=>=9", "--", "python").code == 2
+    assert not (cli.folder / "s.yaml").exists()
 
 
 def test_a_shell_and_a_bundle_have_the_build_and_the_mounts(cli, use):
     use("docker")
     cli.project({"lib.txt": "source"})
     clips = cli.project({"a.wav": "+sound"}, "clips")
-    show = "print(open('built').read() + open('data/a.wav').read(), '{params.x}')"
+    show = "import os; open(os.path.expanduser('~/kept')); print(open('built').read() + open('data/a.wav').read(), '{params.x}')"
     path = cli.write(
         project="project",
-        build=["cp lib.txt built"],
+        build=["cp lib.txt built", "touch ~/kept"],
         mounts=["clips:data"],
         command=["python", "-c", show],
         matrix={"params.x": "y"},

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from harness.errors import BadInput
-from harness.model import Indexes, Mount
+from harness.model import Indexes, Install, Mount
 from harness.scenario.command_line import CommandLine, scenario_of
 from harness.scenario.load import load
 
@@ -37,6 +37,8 @@ def read(cli):
         ("success: {survive: 1}", "did you mean `survives`"),
         ("success: {survives: 60}\ntimeout: 30", "no run survives"),
         ("failure: {hang: 30}", "silent_for"),
+        ("build: 'make {params.opt}'", "$HARNESS_PARAM_OPT"),
+        ("success: {survives: 1}\nfailure: {output: {differs_from: {python: '3.9'}}}", "is chance"),
         ("gpu_count: 0", "gpu_count"),
         ("metrics: {ms: 'step'}", "no group"),
         ("metrics: {seconds: '(.)'}", "built in"),
@@ -73,7 +75,7 @@ def test_a_project_is_without_environments_caches_and_what_is_mounted_over(read,
     scenario = read(text, **dict.fromkeys(names, ""))
     assert set(scenario.files) == {"train.py", "build", "build/lib", "build/lib/a.py"}
     assert scenario.mounts == (Mount(str(cli.folder.parent), "data", True),)
-    assert "broken" in scenario.notices[0]
+    assert all(name in scenario.notices[0] for name in ("broken", "env", "up"))
     assert set(read(f"{text}\nbuild: make").files) == {"train.py", "build"}
 
 
@@ -83,7 +85,7 @@ def test_requirements_as_projects_write_them(read, cli, encoding):
         "# caf\u00e9 \\",
         "-r more/base.txt",
         "-ihttps://packages.example/simple",
-        "--extra-index-url=https://mirror.example/whl/cu118  # for torch",
+        "--extra-index-url=https://pytorch.example/whl/cu118  # for torch",
         "-f https://wheels.example/list.html",
         "--trusted-host packages.example --prefer-binary",
         "SciPy == 1.0.0 ; python_version < '3.8' \\",
@@ -106,10 +108,15 @@ def test_requirements_as_projects_write_them(read, cli, encoding):
     assert asked.hashes == (("scipy", "1.0.0", "ab"), ("scipy", "1.0.0", "cd"))
     assert asked.indexes == Indexes(("https://packages.example/simple",), ("packages.example",))
     assert scenario.installs == (
-        ("--editable", "git+https://code.example/tool.git@v1#egg=tool"),
-        ("other @ git+https://code.example/other.git",),
+        Install("git+https://code.example/tool.git@v1#egg=tool", "tool", editable=True),
+        Install("other @ git+https://code.example/other.git", "other"),
     )
     assert len(scenario.notices) == 2
+
+
+def test_a_path_outside_the_project_is_refused_since_no_build_would_follow_it(read):
+    with pytest.raises(BadInput, match="outside the project"):
+        read("snippet: pass\nproject: .\nrequirements: r.txt", **{"r.txt": "-e ../lib[all]"})
 
 
 def test_a_pyproject_serves_as_requirements(read):

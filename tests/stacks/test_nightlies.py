@@ -21,7 +21,7 @@ backends, _C = Of(cudnn=Of(version=lambda: None)), None
 @pytest.fixture
 def nightlies(cli, releases):
     cli.env["HARNESS_PYTORCH_INDEX"] = f"{releases.root}/whl"
-    for variant, days in (("cu124", DAYS), ("cu121", DAYS[:2]), ("cpu", DAYS)):
+    for variant, days in (("cu124", DAYS), ("cu121", DAYS[:2]), ("cpu", (*DAYS, "20241103"))):
         folder = f"whl/nightly/{variant}"
         releases.add("pytorch-triton", "3.1.0+cf34004b8a", None, folder=folder)
         releases.add("helper", "9.0", None, folder=folder)
@@ -46,7 +46,12 @@ def nightlies(cli, releases):
         ({"torch": "2024-11-01"}, ["2.6.0.dev20241101+cu124"]),
         *(
             ({"torch": days}, ["2.6.0.dev20241030+cu124", "2.6.0.dev20241101+cu124"])
-            for days in ("2024-10-01..2024-11-01", "<2024-11-02", ">2.5,<=2.6.0.dev20241101")
+            for days in (
+                "2024-10-01..2024-11-01",
+                "<2024-11-02",
+                "2.6.0.dev20241001..2.6.0.dev20241101",
+                ">2.5,<=2.6.0.dev20241101",
+            )
         ),
     ],
 )

@@ -135,12 +135,37 @@ def test_its_own_index_is_used_and_its_password_is_not_kept(cli, use, index, whe
     assert "s3cret" not in outcome.stdout + outcome.stderr
 
 
-def test_an_existing_environment_needs_the_packages_and_names_other_versions(cli):
-    (cli.folder / "r.txt").write_text("click==1.0")
-    cell = cli.run("pass", requirements="r.txt").cell
-    assert (cell["verdict"], cell["relaxed"][0]["name"]) == ("passed", "click")
-    (cli.folder / "r.txt").write_text("unheard-of")
-    assert cli.run("pass", requirements="r.txt").verdicts == ["untested"]
+@pytest.mark.parametrize(
+    ("line", "verdict"), [("click", "passed"), ("click==1.0", "untested"), ("none", "untested")]
+)
+def test_an_existing_environment_must_meet_them(cli, line, verdict):
+    (cli.folder / "r.txt").write_text(line)
+    assert cli.run("pass", requirements="r.txt").verdicts == [verdict]
+
+
+def test_its_own_index_hides_no_version_of_another(plan, index):
+    index.add("lib", "1.16.0")
+    index.add("lib", "0.0.1", folder="team/whl")
+    index.add("private", "1.0", folder="team/whl")
+    outcome = plan(f"--extra-index-url {index.root}/team/whl\nlib==1.16.0\nprivate")
+    assert locked(outcome) == {"lib": "1.16.0", "private": "1.0"}
+
+
+def test_a_frameworks_wheel_is_used_unless_an_axis_overrides_it(cli, plan, releases):
+    name, content = wheel("torch", "2.2.2+own", tag=CP311)
+    (cli.folder / name).write_bytes(content)
+    line = f"./{name} ; sys_platform == 'linux'"
+    assert plan(line).cell["stack"]["channel"] == "wheel"
+    assert relaxed(plan(line, matrix={"torch": "2.2.2"})) == {
+        "torch": ("==2.2.2+own", "2.2.2", True)
+    }
+
+
+def test_a_pyproject_limits_the_python(cli, index):
+    (cli.folder / "pyproject.toml").write_text(
+        "[project]\ndependencies = []\nrequires-python = '<3.9'"
+    )
+    assert cli.plan(requirements="pyproject.toml").cell["stack"]["python"].startswith("3.7.")
 
 
 @given(st.lists(st.sets(st.sampled_from("abcdefg"), min_size=1), max_size=8))

@@ -1,8 +1,11 @@
 """A launcher's children. Real torch runs these in tests/real_stacks/test_projects.py."""
 
+from dataclasses import replace
+
 import pytest
 
 from harness.model import Raised, Signature
+from harness.probe import hook
 from harness.verdicts.judge import judge
 from tests.support.values import attempt, case
 
@@ -64,6 +67,7 @@ def test_a_child_that_dies_gives_its_signal_and_its_last_words(kind, message):
 )
 def test_an_exception_that_torch_quotes_is_the_error(kind, opening, where):
     wrapper = raised(kind, f"{opening}{TRACEBACK}KeyError: 'label'\n")
+    wrapper = replace(wrapper, quoted_classes=tuple(hook._quoted_classes(wrapper.message)))
     assert judged(wrapper, exception="LookupError") == (
         "reproduced",
         f"KeyError: 'label' (in {where})",
@@ -78,6 +82,7 @@ def test_pytest_is_judged_by_the_exception_of_a_test_that_failed(cli):
         def test_known(): raise KeyError
         def test_caught():
             with pytest.raises(KeyError): raise KeyError
+        def test_another(): import tensorflow
         def test_it(): raise OverflowError("too much")
     """
     cli.project({"test_a.py": tests})
@@ -88,3 +93,20 @@ def test_pytest_is_judged_by_the_exception_of_a_test_that_failed(cli):
         "OverflowError: too much (in a test)",
     )
     assert cli.run(failure={"exception": "KeyError"}, **keys).verdicts == ["different"]
+    assert cli.run(command=["python", "-m", "pytest", "none.py"]).verdicts == ["error"]
+
+
+@pytest.mark.parametrize(
+    ("code", "words"), [(3, "failed, with no exception"), (-9, "died of SIGKILL")]
+)
+def test_nor_is_it_where_the_rank_that_left_raised_nothing(code, words):
+    exceptions = (
+        raised("RuntimeError", "[gloo] Connection closed by peer", False, "rank 0"),
+        raised(
+            "ChildFailedError", f"exitcode  : {code} (pid: 8)\nRoot Cause\n exitcode  : 1 (pid: 7)"
+        ),
+    )
+    assert judged(*exceptions, exception="RuntimeError") == (
+        "different",
+        f"a child process {words}",
+    )

@@ -31,9 +31,7 @@ class Nightlies:
         if not found:
             raise Impossible(self.refusal(request))
         usual = catalog.builds()[versions.nearest(release, catalog.builds()) or ""][0].cuda or "0"
-        found.sort(key=lambda build: versions.distance(usual, build.cuda or "0"))
-        with_cuda = [build for build in found if build.cuda]
-        return with_cuda or found
+        return sorted(found, key=lambda build: versions.distance(usual, build.cuda or "0"))
 
     def refusal(self, request: StackRequest) -> str:
         night = versions.night_of(request.release or "")
@@ -46,10 +44,11 @@ class Nightlies:
 
         best = min(offered, key=distance, default=None)
         what = f"torch {request.release}" if night else "a nightly of torch"
+        is_old = night and all(night < (versions.night_of(b.release) or night) for b in offered)
         return (
             f"no index has {what}"
             + (f" for CUDA {request.cuda}" if request.cuda else "")
-            + (" (PyTorch's keeps a nightly for about 60 days)" if night else "")
+            + (" (PyTorch's keeps a nightly for about 60 days)" if is_old else "")
             + f". Nearest: torch {best.version if best else versions.LATEST}"
         )
 
@@ -67,6 +66,8 @@ class Nightlies:
                 found += _in(self._index.project("torch", folder), folder)
         if (request.release or "").endswith("+cpu"):
             return [build for build in found if build.version.endswith("+cpu")]
+        # On some nights only the build for the CPU comes out.
+        found = [build for build in found if not build.version.endswith("+cpu")] or found
         if wanted := request.cuda:
             # One with no suffix shows its CUDA only once it is locked.
             return [

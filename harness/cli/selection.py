@@ -60,8 +60,9 @@ class Selecting(click.Command):
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         titles = {False: "Options", True: "With -- COMMAND, which runs in the current folder"}
+        every = [each for each in self.get_params(ctx) if isinstance(each, click.Option)]
         for apart, title in titles.items():
-            options = (p for p in self.get_params(ctx) if isinstance(p, _InPlaceOfAFile) == apart)
+            options = (p for p in every if isinstance(p, _InPlaceOfAFile) == apart)
             with formatter.section(title):
                 formatter.write_dl([record for p in options if (record := p.get_help_record(ctx))])
 

@@ -96,3 +96,26 @@ def test_tacotron_gets_answers_and_compiling_ptx_is_no_timeout(cli, real_gpu, re
         sass_runs_on(["3.5", "5.0", "6.0", "7.0"], g["capability"]) for g in real_gpu["gpus"]
     )
     assert ("torch 1.2.0 has no kernels" in outcome.stderr) == too_new
+
+
+def test_peak_gpu_memory_follows_what_torch_takes(run):
+    snippet = "import time, torch; held = torch.ones(1 << 28, device='cuda'); time.sleep(1)"
+    assert 1024 <= run(snippet)["metrics"]["peak_gpu_mib"] < 3072
+
+
+def test_success_stops_a_training_loop_that_was_seen_on_the_gpu(run):
+    snippet = """
+        import itertools, torch
+        for step in itertools.count(): print("step", step, torch.ones(8).cuda().sum().item())
+    """
+    cell = run(snippet, success={"text": "step 100 "})
+    assert (cell["verdict"], cell["observed"]["device"]) == ("passed", "gpu")
+
+
+def test_an_extension_is_compiled_for_this_gpu_and_runs_on_it(run):
+    snippet = "import torch, scaled; assert scaled.scale(torch.ones(9).cuda()).sum().item() == 18"
+    project = str(ROOT / "tests/real_stacks/extension")
+    cell = run(snippet, project=project, toolkit=True, build="pip install --no-build-isolation .")
+    if cell["verdict"] == "untested":
+        pytest.skip(cell["reason"])
+    assert cell["verdict"] == "passed", cell["reason"]

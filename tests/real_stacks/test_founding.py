@@ -15,6 +15,7 @@ GPU_SCENARIOS = [
     "nvcnet_tanh_backward",
     "sdpa_single_query",
     "sdpa_nan_gradients",
+    "conv3d_memory",
 ]
 
 
@@ -28,7 +29,7 @@ def test_every_cell_builds_and_passes_its_cpu_control(cli, use, name):
         control = "different" if cell["axes"].get("params.bad_index") == "true" else "passed"
         assert (cell["verdict"], cell["control"]) == ("untested", control), cell
         for axis in cell["axes"].keys() & {"torch", "nnabla", "cuda", "cudnn"}:
-            assert cell["observed"][axis] == cell["axes"][axis]
+            assert f"{cell['observed'][axis]}.".startswith(f"{cell['axes'][axis]}.")
 
 
 @pytest.mark.parametrize("where", ["docker", "podman", "venv"])

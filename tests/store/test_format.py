@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 
 from harness.errors import BadInput
+from harness.running import fingerprint
+from harness.scenario.load import load
 from harness.store import folder, format
 
 RELEASED = Path(__file__).with_name("results_schema_1.json")
@@ -55,3 +57,13 @@ def test_two_runs_cannot_share_a_folder(tmp_path):
         folder.opened(tmp_path, resume=True),
     ):
         pass
+
+
+def test_fingerprints_are_as_released_so_that_old_results_resume(tmp_path):
+    path = tmp_path / "case.yaml"
+    for keys, released in (
+        ("failure: [{text: a}, {hang: true}]", "94e2a163f940548b"),
+        ("timeout: 300", "7c9d27562221f735"),
+    ):
+        path.write_text(f"snippet: pass\n{keys}")
+        assert fingerprint.of_scenario(load(path)) == released

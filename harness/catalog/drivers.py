@@ -1,0 +1,90 @@
+"""Releases of NVIDIA's Linux driver, and the GPUs and CUDA versions that each can run."""
+
+from functools import cache
+
+from harness import versions
+from harness.catalog import tables
+from harness.catalog.cuda import driver_needed, toolkits
+
+
+@cache
+def releases() -> tuple[str, ...]:
+    """Oldest first by version, which is not by date: branches are maintained side by side."""
+    return tuple(sorted((row["driver"] for row in tables.rows("drivers")), key=versions.parse))
+
+
+def refusal(
+    driver: str, gpu_name: str | None, capability: str | None, cuda: str | None
+) -> str | None:
+    """Why a release, or every release of a branch, can't run this GPU or a stack of this CUDA."""
+    if not versions.is_version(driver):
+        return None
+    name = _plain(gpu_name or "")
+    capability = capability or _gpus("gpus").get(name, {}).get("cc")
+    return (
+        _against_capability(driver, capability)
+        or _against_model(driver, name)
+        or _against_cuda(driver, cuda)
+    )
+
+
+def _plain(name: str) -> str:
+    """Older drivers print a model's name without the maker's."""
+    return " ".join(name.lower().split()).removeprefix("nvidia ")
+
+
+@cache
+def _gpus(table: str) -> dict[str, dict[str, str]]:
+    return {_plain(row["name"]): row for row in tables.rows(table)}
+
+
+@cache
+def _capabilities() -> dict[str, dict[str, str]]:
+    return {row["cc"]: row for row in tables.rows("driver_capabilities")}
+
+
+def _is_older(driver: str, first: str) -> bool:
+    """A branch is older only if all of it is, so 525 is not older than 525.60.13."""
+    ours, theirs = versions.parse(driver), versions.parse(first)
+    return ours.major < theirs.major if driver.isdigit() else ours < theirs
+
+
+def _against_capability(driver: str, capability: str | None) -> str | None:
+    row = _capabilities().get(capability or "")
+    if row is None:
+        return None
+    first, last = tables.known(row["first_branch"]), row["last_branch"]
+    gpu, mark = f"compute capability {capability}", tables.provenance(row).mark
+    if first and _is_older(driver, first):
+        return f"{gpu} needs driver {first}{mark('first_branch')} or newer"
+    if last and versions.parse(driver).major > int(last):
+        return f"{gpu} needs driver {last}{mark('last_branch')} or older"
+    return None
+
+
+def _against_model(driver: str, name: str) -> str | None:
+    row = _gpus("driver_gpus").get(name)
+    if row is None:
+        return None
+    # A driver sometimes runs a GPU that it does not list, so these claim no more than the list.
+    if _is_older(driver, row["first_driver"]):
+        return f"the {row['name']} is not listed before driver {row['first_driver']}"
+    # Only a branch is a prefix: 575.64 and 575.64.03 are two releases.
+    branch = {release for release in releases() if release.partition(".")[0] == driver}
+    if (branch or {driver}) <= set(row["missing_from"].split()):
+        return f"the {row['name']} is not listed by driver {driver}"
+    return None
+
+
+def _against_cuda(driver: str, cuda: str | None) -> str | None:
+    if cuda is None or not versions.is_version(cuda):
+        return None
+    wanted = versions.parse(cuda)
+    # A version without a row, such as 12.7, needs at least what the one before it does.
+    earlier = (known for known in toolkits() if versions.parse(known) <= wanted)
+    nearest = max(earlier, key=versions.parse, default=None)
+    if nearest is None or versions.parse(nearest).major != wanted.major:
+        return None
+    if _is_older(driver, toolkits()[nearest].minimum_driver):
+        return f"CUDA {cuda} needs {driver_needed(nearest)}"
+    return None

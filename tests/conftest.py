@@ -1,14 +1,15 @@
 import os
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
 from tests.stand_ins.driver import StandInDriver, compile_library
+from tests.support import slurm
 from tests.support.cli import ROOT, Cli
+from tests.support.engines import HookedEngine, Sshd
 from tests.support.index import LocalIndex
 from tests.support.needs import BASE, missing
 
@@ -115,22 +116,45 @@ def stand_in(cli, stand_in_library):
     return install
 
 
+def _needs_root_and(what, *programs):
+    if os.geteuid() != 0 or not all(map(shutil.which, programs)):
+        missing(what, f"it takes root and {', '.join(programs)}")
+
+
+def _hooked_engine():
+    _needs_root_and("docker", "dockerd", "docker", "openssl")
+    with HookedEngine() as engine:
+        _engine("docker", {**os.environ, "DOCKER_HOST": engine.address})
+        yield engine
+
+
 @pytest.fixture(scope="session")
-def hooked_docker(tmp_path_factory):
-    """A second real engine, with the stand-in hook on its PATH. Gives its address and the hook's folder."""
-    if os.geteuid() != 0 or not shutil.which("dockerd"):
-        missing("docker", "starting an engine takes root and dockerd")
-    folder = tmp_path_factory.mktemp("hook")
-    hook = Path(shutil.copy(ROOT / "tests/stand_ins/nvidia-container-runtime-hook", folder))
-    hook.write_text(hook.read_text().replace("/usr/bin/env python3", sys.executable))
-    with subprocess.Popen(
-        [ROOT / "scripts/with-dockerd.sh", "sh", "-c", 'echo "$DOCKER_HOST"; cat'],
-        env={**os.environ, "PATH": f"{folder}:{os.environ['PATH']}"},
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        text=True,
-    ) as process:
-        address = process.stdout.readline().strip()
-        assert address, "dockerd did not start"
-        _engine("docker", {**os.environ, "DOCKER_HOST": address})
-        yield address, folder
+def first_engine():
+    """A real engine of the tests' own, with the stand-in hook on its PATH."""
+    yield from _hooked_engine()
+
+
+@pytest.fixture(scope="session")
+def second_engine():
+    yield from _hooked_engine()
+
+
+@pytest.fixture(scope="session")
+def hooked_docker(first_engine):
+    """The first engine's address, and its hook's folder."""
+    return first_engine.address, first_engine.folder
+
+
+@pytest.fixture(scope="session")
+def sshd(request):
+    """In front of the second engine."""
+    _needs_root_and("ssh", "sshd", "ssh", "ssh-keygen")
+    with Sshd(request.getfixturevalue("second_engine")) as sshd:
+        yield sshd
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    _needs_root_and("slurm", *slurm.PROGRAMS)
+    with slurm.Cluster() as cluster:
+        yield cluster

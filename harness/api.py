@@ -15,7 +15,8 @@ from harness.diagnosis import triage as diagnosis
 from harness.errors import BadInput, HarnessError
 from harness.files import bundled, write_atomically
 from harness.hosts.selection import GpuRequest
-from harness.model import Bundle, Cell, Device, Results, Scenario, Stack, Triage
+from harness.model import Cell, Device, Results, Scenario, Stack
+from harness.outcomes import Bundle, Triage
 from harness.progress import Progress
 from harness.running import planning, project
 from harness.running import shell as shells

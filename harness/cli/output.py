@@ -6,7 +6,8 @@ from pathlib import Path
 
 import click
 
-from harness.model import Bundle, Results, Triage
+from harness.model import Results
+from harness.outcomes import Bundle, Triage
 from harness.store.format import outcome_to_json, to_json, with_logs_under
 
 _LONGEST_LOG_FOLDER = 45  # leaves room for a log's own name within 80 columns

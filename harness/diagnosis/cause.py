@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from harness.diagnosis import changes, signs
 from harness.diagnosis.findings import Findings, Run
-from harness.model import Cause
+from harness.outcomes import Cause
 from harness.text import counted
 
 _STACKS_TO_BLAME_THE_CODE = 2

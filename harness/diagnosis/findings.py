@@ -3,9 +3,10 @@
 from dataclasses import dataclass, field
 
 from harness.diagnosis import signs
-from harness.model import CellResult, Change, GpuMemory, Verdict
+from harness.model import CellResult, GpuMemory, Verdict
+from harness.outcomes import Change
 from harness.running.planning import Planned
-from harness.verdicts import failure
+from harness.verdicts import failure, flaky
 
 _NEARLY_FULL = 0.95
 # The chance of a false pass, for one stack of the several that are tried.
@@ -131,19 +132,13 @@ class Findings:
         return sum(run.failures for run in runs), sum(run.attempts for run in runs)
 
     def attempts_to_trust_a_pass(self) -> int:
-        """So many passes in a row are unlikely, if nothing that was changed matters.
-
-        Every failure rate is taken as equally likely at first. The cell's first failure is why it
-        was chosen, so it says nothing of the rate; the other stacks that failed like it do.
-        """
+        """So many passes in a row are unlikely, if nothing that was changed matters."""
         others = (each.run for each in self.neighbours if each.run.fails_like(self.start))
         runs = [run for run in (*self.again, *others) if run.answered]
         failures = sum(run.failures for run in runs)
         passes = sum(run.attempts for run in runs) - failures
-        chance, attempts = 1.0, 0
-        while chance > (_IF_FLAKY if passes else _IF_STEADY) and attempts < _MOST_ATTEMPTS:
-            attempts += 1
-            chance *= (passes + attempts) / (passes + failures + attempts + 1)
+        chance = _IF_FLAKY if passes else _IF_STEADY
+        attempts = flaky.attempts_for(chance, failures, passes, _MOST_ATTEMPTS)
         return max(attempts, self.start.plan.cell.scenario.repeat)
 
     @property

@@ -9,7 +9,8 @@ from harness.diagnosis.findings import Findings, Run
 from harness.diagnosis.neighbours import Neighbours, with_stack_of
 from harness.diagnosis.search import Search
 from harness.hosts import placement
-from harness.model import Axes, Cell, Fix, Gpu, Scenario, Step, Triage, Verdict
+from harness.model import Axes, Cell, Gpu, Scenario, Verdict
+from harness.outcomes import Fix, Step, Triage
 from harness.running.scheduler import Scheduler
 
 # Attempts to see whether it fails every time, and further ones where it doesn't.

@@ -11,7 +11,8 @@ from harness.errors import BadInput, HarnessError, Impossible
 from harness.export import public, report
 from harness.export.public import Public
 from harness.export.scrub import Scrubber
-from harness.model import Bundle, Cell, Device, Removal, Stack, Verdict
+from harness.model import Cell, Device, Stack, Verdict
+from harness.outcomes import Bundle, Removal
 from harness.running import build
 from harness.running.attempts import code_job
 from harness.running.scheduler import Scheduler

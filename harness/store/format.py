@@ -10,7 +10,8 @@ from pydantic import ValidationError
 
 from harness.errors import BadInput
 from harness.files import from_plain, to_plain
-from harness.model import Bundle, CellResult, Results, Triage, Verdict
+from harness.model import CellResult, Results, Verdict
+from harness.outcomes import Bundle, Triage
 from harness.verdicts.summary import summarise_all
 
 SCHEMA = 1

@@ -1,0 +1,1 @@
+"""`harness bisect`: gives the search real cells, and keeps what they showed."""

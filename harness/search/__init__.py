@@ -1,0 +1,1 @@
+"""Bisection, over anything that runs a cell. No I/O."""

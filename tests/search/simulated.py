@@ -1,0 +1,85 @@
+"""A lab whose cells are a function, for the tests and the benchmark of the search."""
+
+import math
+import random
+from dataclasses import replace
+
+from harness.search.convict import convict
+from harness.search.ends import check_ends
+from harness.search.examiner import Examiner, Rigour, Seen
+
+VERSIONS = 64
+
+
+class SimulatedLab:
+    """`rate_of` gives how often a cell fails, or None for one that is skipped."""
+
+    by_hand = False
+
+    def __init__(self, rate_of, seed=0, built=()):
+        self.rate_of, self.random, self.built = rate_of, random.Random(seed), built
+        self.cells, self.attempts = {}, 0
+
+    def seen(self, cell):
+        return self.cells.get(str(cell)) or Seen(str(cell))
+
+    def run(self, cell, most):
+        seen, rate = self.seen(cell), self.rate_of(cell)
+        assert not seen.spent
+        if rate is None:
+            self.cells[seen.name] = replace(seen, spent=True)
+            return
+        clean = next((n for n in range(most) if self.random.random() < rate), most)
+        self.attempts += min(clean + 1, most)
+        hits = seen.hits + (clean < most)
+        self.cells[seen.name] = replace(seen, hits=hits, clean=seen.clean + clean)
+
+    def is_at_hand(self, cell):
+        return True
+
+    def is_built(self, cell):
+        return cell in self.built
+
+
+def values(axis, good, bad):
+    step = 1 if bad[axis] > good[axis] else -1
+    return range(good[axis], bad[axis] + step, step)
+
+
+def bisect(lab, good, bad, rigour=Rigour()):  # noqa: B008
+    examiner = Examiner(lab, rigour)
+    return convict(examiner, good, bad, values) if check_ends(examiner, [(good, bad)]) else []
+
+
+def flaky_searches(rate, first_bad=None, searches=1000):
+    """How many are right with a stated 95%, and the mean of their stacks and of their attempts."""
+    right = stacks = attempts = 0
+    for seed in range(searches):
+        boundary = first_bad or 1 + seed % (VERSIONS - 1)
+        lab = SimulatedLab(lambda cell, boundary=boundary: rate * (cell["v"] >= boundary), seed)
+        found = [each.crossing for each in bisect(lab, {"v": 0}, {"v": VERSIONS - 1})]
+        right += [(c.bad["v"], c.confidence >= 0.95) for c in found] == [(boundary, True)]
+        stacks, attempts = stacks + len(lab.cells), attempts + lab.attempts
+    return right, stacks / searches, attempts / searches
+
+
+def tuned_attempts(rate):
+    """The mean for plain bisection that knows the rate, with the fewest repeats that give 95%.
+
+    It does not check the ends, and stops repeating a version once that has failed.
+    """
+    paths = [list(_midpoints(boundary)) for boundary in range(1, VERSIONS)]
+    for repeats in range(1, 1000):
+        caught = 1 - (1 - rate) ** repeats
+        if math.fsum(caught ** sum(path) for path in paths) >= 0.95 * len(paths):
+            costs = (caught / rate if is_bad else repeats for path in paths for is_bad in path)
+            return sum(costs) / len(paths)
+    raise AssertionError
+
+
+def _midpoints(boundary):
+    good, bad = 0, VERSIONS - 1
+    while bad - good > 1:
+        middle = (good + bad) // 2
+        yield middle >= boundary
+        good, bad = (good, middle) if middle >= boundary else (middle, bad)

@@ -4,27 +4,28 @@ import os
 import re
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+from harness.bisection import goal as goals
+from harness.bisection.bisect import Bisector
 from harness.context import Context
 from harness.diagnosis import triage as diagnosis
-from harness.errors import BadInput, HarnessError
+from harness.errors import BadInput
 from harness.files import bundled, write_atomically
-from harness.hosts.selection import GpuRequest
 from harness.model import Cell, Device, Results, Scenario, Stack
-from harness.outcomes import Bundle, Triage
+from harness.outcomes import Bisection, Bundle, Triage
 from harness.progress import Progress
 from harness.running import planning, project
 from harness.running import shell as shells
-from harness.running.cell import Options
+from harness.running.cell import Options, needs_host
+from harness.running.fleet import Fleet
 from harness.running.scheduler import Scheduler
 from harness.runtimes import standalone
-from harness.runtimes.base import Runtime
-from harness.runtimes.choose import check_system, choose
+from harness.runtimes.choose import Machines, choose
 from harness.scenario import matrix
 from harness.scenario.command_line import CommandLine, save, scenario_of
 from harness.scenario.load import load
@@ -49,8 +50,7 @@ class Selection:
 class Execution:
     """Where cells run, and where their results go."""
 
-    runtime: str = "auto"
-    gpus: str = "all"
+    machines: Machines = field(default_factory=Machines)
     out: Path | None = None
     resume: bool = False
     options: Options = field(default_factory=Options)
@@ -94,6 +94,33 @@ def triage(
         return found, scheduler.results(), scheduler.folder.path
 
 
+def bisect(
+    context: Context, selection: Selection, how: Execution, question: goals.Question
+) -> tuple[Bisection, Results, Path]:
+    """The outcome, every cell that it ran, and their folder."""
+    how.machines.check()
+    resolver = Resolver(context)
+    releases = cache(resolver.releases)
+    with _fixed(context, selection, heeds_expect=False) as [scenario]:
+        scenario = goals.with_its_values(scenario, question)
+        goal = goals.goal_of(question, _cells([scenario], selection, resolver), releases)
+        _save(context, selection)
+        series = f"-bisect-{goals.name_of(question, sorted(selection.only))}"
+        path = how.out or folder.default_path(context.settings.home, [scenario], True, series)
+        ends = [Cell(scenario, end) for base in goal.bases for end in goal.ends(*base)]
+        with _scheduler(context, resolver, replace(how, resume=False), path, ends) as scheduler:
+            bisector = Bisector(scheduler, scenario, question, goal, releases, resume=how.resume)
+            saved = path / format.BISECT_FILE_NAME
+            saved.unlink(missing_ok=True)
+            try:
+                found = bisector.run()
+            except KeyboardInterrupt:
+                context.progress.say("The answers so far are kept, and the same command goes on.")
+                raise
+            write_atomically(saved, format.outcome_to_json(found, scheduler.results()))
+            return found, scheduler.results(), path
+
+
 def export(
     context: Context, selection: Selection, how: Execution, out: Path
 ) -> tuple[Bundle | None, Results, Path]:
@@ -126,25 +153,40 @@ def _running(
 
     It heeds no `expect`, and its folders are apart from those that `run --resume` looks in.
     """
-    check_system()
-    gpu_request = GpuRequest.parse(how.gpus)
+    how.machines.check()
     resolver = Resolver(context)
-    scenarios = [replace(each, expect=()) if series else each for each in _load(context, selection)]
-    with ExitStack() as held:
-        copies = Path(held.enter_context(tempfile.TemporaryDirectory(prefix="harness-project-")))
-        scenarios = [_frozen(context, each, copies / str(n)) for n, each in enumerate(scenarios)]
+    with _fixed(context, selection, heeds_expect=not series) as scenarios:
         cells = _cells(scenarios, selection, resolver)
         if one_cell:
             cells = [shells.the_one(cells)]
         _save(context, selection)
         path = how.out or folder.default_path(context.settings.home, scenarios, how.resume, series)
-        opened = held.enter_context(folder.opened(path, how.resume))
-        chosen: Runtime | HarnessError
-        try:
-            chosen = choose(how.runtime, context, resolver, gpu_request, scenarios)
-        except HarnessError as error:
-            chosen = error
-        yield Scheduler(context, chosen, opened, how.options, cells=cells), cells
+        with _scheduler(context, resolver, how, path, cells) as scheduler:
+            yield scheduler, cells
+
+
+@contextmanager
+def _fixed(
+    context: Context, selection: Selection, *, heeds_expect: bool
+) -> Iterator[list[Scenario]]:
+    """The scenarios, with their projects as they are now."""
+    scenarios = [s if heeds_expect else replace(s, expect=()) for s in _load(context, selection)]
+    with tempfile.TemporaryDirectory(prefix="harness-project-") as copies:
+        yield [_frozen(context, each, Path(copies, str(n))) for n, each in enumerate(scenarios)]
+
+
+@contextmanager
+def _scheduler(
+    context: Context, resolver: Resolver, how: Execution, path: Path, cells: Sequence[Cell]
+) -> Iterator[Scheduler]:
+    """`cells` tell which runtime will do, and whether GPUs matter."""
+    scenarios = list(dict.fromkeys(cell.scenario for cell in cells))
+    with_gpus = any(map(needs_host, cells))
+    runtimes = choose(how.machines, context, resolver, scenarios, with_gpus=with_gpus)
+    with folder.opened(path, how.resume) as opened:
+        fleet = Fleet(context, runtimes, opened, how.options)
+        with fleet.opened(surveys=with_gpus):
+            yield Scheduler(context, fleet, opened)
 
 
 def _frozen(context: Context, scenario: Scenario, copies: Path) -> Scenario:

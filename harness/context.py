@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Generic, TypeVar
 
+from harness.errors import Lost
 from harness.model import Indexes
 from harness.processes import Processes
 from harness.progress import Progress
@@ -22,6 +23,10 @@ class Context:
     settings: Settings
     progress: Progress = field(default_factory=Progress)
     processes: Processes = field(default_factory=Processes)
+
+    def branch(self) -> "Context":
+        """Its processes can be stopped apart from the rest."""
+        return replace(self, processes=self.processes.branch())
 
     def with_indexes(self, indexes: Indexes) -> "Context":
         """A project's own go before the user's."""
@@ -51,7 +56,7 @@ class Context:
 
 
 class Once(Generic[K, V]):
-    """Does each piece of work once among threads, and remembers its failure too."""
+    """Does each piece of work once among threads, and remembers its failure, unless `Lost`."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -65,5 +70,7 @@ class Once(Generic[K, V]):
             try:
                 outcome.set_result(work())
             except BaseException as error:
+                if isinstance(error, Lost):
+                    del self._outcomes[key]
                 outcome.set_exception(error)
         return outcome.result()

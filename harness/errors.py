@@ -8,6 +8,7 @@ class ExitCode(IntEnum):
     UNEXPECTED = 1
     BAD_INPUT = 2
     INCOMPLETE = 3
+    WAITING = 4
     INTERRUPTED = 130
 
 
@@ -29,6 +30,10 @@ class HarnessError(Exception):
     def __init__(self, reason: str, log: str = "") -> None:
         super().__init__(reason)
         self.log = log
+
+
+class Lost(HarnessError):
+    """A host or a Slurm job went away under a cell, which may yet run elsewhere or again."""
 
 
 class Stopped(Exception):

@@ -208,7 +208,11 @@ class Scenario:
 
     @property
     def is_measured(self) -> bool:
-        return bool(self.metrics) or any(signature.metric for signature in self.failure)
+        return bool(self.metrics) or self.has_metric_failure
+
+    @property
+    def has_metric_failure(self) -> bool:
+        return any(signature.metric for signature in self.failure)
 
 
 def variable_of(axis: str) -> str | None:
@@ -221,6 +225,8 @@ def variable_of(axis: str) -> str | None:
 class Cell:
     scenario: Scenario
     axes: Axes
+    # A search set these for its framework's release, so they don't suit a reference with another.
+    tied_to_the_release: tuple[str, ...] = ()
 
     @cached_property
     def id(self) -> str:
@@ -425,13 +431,38 @@ class Host:
     driver_cuda: str | None = None  # the newest CUDA that the driver supports
     problem: str | None = None  # why there is no GPU
     advice: str | None = None
+    name: str | None = None  # None is this machine
+
+    @property
+    def models(self) -> tuple[str, ...]:
+        return tuple(sorted({gpu.name for gpu in self.gpus}))
 
     @property
     def label(self) -> str:
+        where = f" on {self.name}" if self.name else ""
         if not self.gpus:
-            return f"No GPU found: {self.problem}."
+            return f"No GPU found{where}: {self.problem}."
         names = ", ".join(gpu.name for gpu in self.gpus)
-        return f"GPU: {names}; driver {self.driver or 'of unknown version'}"
+        return f"GPU{where}: {names}; driver {self.driver or 'of unknown version'}"
+
+
+@dataclass(frozen=True)
+class Demand:
+    """What a cell asks of a queue."""
+
+    gpus: int
+    seconds: float
+    alone: bool = False
+
+
+@dataclass(frozen=True)
+class Allocation:
+    """A Slurm job, which holds a node for all the attempts of a cell."""
+
+    id: str
+    node: str
+    cpus: str
+    host: Host | None = None  # as seen from inside it
 
 
 # Attempts
@@ -470,6 +501,7 @@ class Job:
     view: View | None = None
     success: Success | None = None
     silent_for: float | None = None
+    allocation: Allocation | None = None
 
 
 @dataclass(frozen=True)
@@ -602,6 +634,8 @@ class CellResult:
     spread: dict[str, tuple[float, float]] = field(default_factory=dict)  # least and most
     comparisons: tuple[Comparison, ...] = ()
     relaxed: tuple[Relaxed, ...] = ()
+    rules_out: float | None = None  # a failure rate above this, where it passed
+    host: str | None = None  # the engine or node that ran it; None is this machine
 
     def resolved(self, axis: str) -> str | None:
         """The stack's own value on an axis: as seen in the run, or else as locked."""
@@ -633,3 +667,4 @@ class Results:
     pending: tuple[str, ...] = ()  # the ids of cells that the run did not get to
     locks: dict[str, dict[str, Any]] = field(default_factory=dict)  # by stack id
     download_bytes: int | None = None
+    hosts: tuple[Host, ...] = ()  # in place of `host`, where cells ran on other machines

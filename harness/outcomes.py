@@ -1,6 +1,6 @@
 """What the commands that choose their own cells conclude from the results."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from harness.model import Device
@@ -46,6 +46,42 @@ class Triage:
     fix: Fix | None = None
     next_steps: tuple[str, ...] = ()
     experiments: tuple[Step, ...] = ()
+
+
+# Bisection
+
+
+@dataclass(frozen=True)
+class Boundary:
+    """A value that passes and one that fails, with no answer from any between them."""
+
+    axis: str
+    good: str | None
+    bad: str | None
+    skipped: tuple[str | None, ...] = ()
+    given: dict[str, str | None] = field(default_factory=dict)  # what else the failure takes
+    undecided: tuple[str, ...] = ()  # the axes that could be neither cleared nor convicted
+    direction: Literal["break", "fix"] | None = None  # None where the values have no order
+    confidence: float | None = None  # None where the failure is taken to be steady
+    good_cell: str = ""
+    bad_cell: str = ""
+    changes: tuple[Change, ...] = ()  # from the good stack to the bad one
+    good_commit: str | None = None  # the framework's
+    bad_commit: str | None = None
+    compare: str | None = None  # the address of the commits between them
+
+
+@dataclass(frozen=True)
+class Bisection:
+    status: Literal["found", "range", "none", "waiting"]
+    summary: str
+    boundaries: tuple[Boundary, ...] = ()
+    incomplete: bool = False  # for lack of an answer that another try might give
+    next_driver: str | None = None
+    not_run: dict[str, tuple[str | None, ...]] = field(default_factory=dict)  # by axis
+    hits: int = 0  # of `attempts`, in the cells that have the failure
+    attempts: int = 0
+    notes: tuple[str, ...] = ()
 
 
 # Export

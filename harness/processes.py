@@ -48,9 +48,30 @@ class Interrupted(Stopped):
         self.finished = finished
 
 
+class _Stop(threading.Event):
+    def __init__(self) -> None:
+        super().__init__()
+        self.branches: list[threading.Event] = []
+
+    def set(self) -> None:
+        super().set()
+        for branch in self.branches:
+            branch.set()
+
+
 class Processes:
     def __init__(self) -> None:
-        self.stop = threading.Event()
+        self.stop = _Stop()
+        self.is_cut_off = False  # from the machine that they talk to
+
+    def branch(self) -> "Processes":
+        branch = Processes()
+        self.stop.branches.append(branch.stop)
+        return branch
+
+    def cut_off(self) -> None:
+        self.is_cut_off = True
+        self.stop.set()
 
     def check(self) -> None:
         if self.stop.is_set():
@@ -73,24 +94,13 @@ class Processes:
         if not cleanup:
             self.check()
         with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
-            try:
-                # Its own group, so that Ctrl-C reaches us alone and we choose the order of cleanup.
-                process = subprocess.Popen(
-                    command,
-                    stdin=subprocess.PIPE if feed else stdin or subprocess.DEVNULL,
-                    stdout=stdout,
-                    stderr=stderr,
-                    env=env,
-                    bufsize=0,
-                    start_new_session=True,
-                )
-            except OSError as error:
-                raise HarnessError(f"can't start {command[0]}: {error.strerror}") from error
+            source = subprocess.PIPE if feed else stdin or subprocess.DEVNULL
+            process = _start(command, env, source, stdout, stderr)
             feeder = _Feeder(feed, process.stdin) if feed and process.stdin else None
             try:
                 ended = self._wait(process, timeout, feeder, cleanup)
             finally:
-                _end(process, feeder)
+                _end(process, feeder.pipe if feeder else None)
             finished = Finished(process.returncode, _read(stdout), _read(stderr))
         if feeder and feeder.error:
             raise HarnessError(f"can't copy the scenario's files: {feeder.error}")
@@ -100,6 +110,29 @@ class Processes:
             raise Interrupted(finished)
         name = Path(command[0]).name
         raise HarnessError(f"{name} gave no answer within {timeout:.0f} s", finished.log)
+
+    @contextlib.contextmanager
+    def kept_open(self, command: Sequence[str], env: Mapping[str, str]) -> Iterator[str]:
+        """Gives the line that a process prints once it is ready. It ends when its input closes."""
+        self.check()
+        with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
+            process = _start(command, env, subprocess.PIPE, stdout, stderr)
+            assert process.stdin
+            try:
+                while not (line := os.pread(stdout.fileno(), 4096, 0)).endswith(b"\n"):
+                    if process.poll() is not None:
+                        finished = Finished(process.returncode, "", _read(stderr))
+                        raise HarnessError(finished.complaint, finished.log)
+                    self.stop.wait(POLL_SECONDS / 2)
+                    self.check()
+            except BaseException:
+                _end(process, None)
+                process.stdin.close()
+                raise
+            try:
+                yield line.decode(errors="replace").strip()
+            finally:
+                _end(process, process.stdin)
 
     def attach(self, command: Sequence[str | Path], env: Mapping[str, str]) -> int:
         """Gives it our input and output. The exit code is as a shell would show it."""
@@ -167,9 +200,31 @@ class _Feeder:
             self.error = error
 
 
-def _end(process: subprocess.Popen[bytes], feeder: _Feeder | None) -> None:
-    if feeder:
-        feeder.pipe.close()
+def _start(
+    command: Sequence[str | Path],
+    env: Mapping[str, str] | None,
+    stdin: IO[bytes] | int,
+    stdout: IO[bytes],
+    stderr: IO[bytes],
+) -> subprocess.Popen[bytes]:
+    try:
+        # Its own group, so that Ctrl-C reaches us alone and we choose the order of cleanup.
+        return subprocess.Popen(
+            command,
+            stdin=stdin,
+            stdout=stdout,
+            stderr=stderr,
+            env=env,
+            bufsize=0,
+            start_new_session=True,
+        )
+    except OSError as error:
+        raise HarnessError(f"can't start {command[0]}: {error.strerror}") from error
+
+
+def _end(process: subprocess.Popen[bytes], its_input: IO[bytes] | None) -> None:
+    if its_input:
+        its_input.close()
     else:
         _signal(process, signal.SIGTERM)
     try:

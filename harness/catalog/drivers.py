@@ -19,7 +19,7 @@ def refusal(
     """Why a release, or every release of a branch, can't run this GPU or a stack of this CUDA."""
     if not versions.is_version(driver):
         return None
-    name = _plain(gpu_name or "")
+    name = plain_name(gpu_name or "")
     capability = capability or _gpus("gpus").get(name, {}).get("cc")
     return (
         _against_capability(driver, capability)
@@ -28,14 +28,14 @@ def refusal(
     )
 
 
-def _plain(name: str) -> str:
+def plain_name(name: str) -> str:
     """Older drivers print a model's name without the maker's."""
     return " ".join(name.lower().split()).removeprefix("nvidia ")
 
 
 @cache
 def _gpus(table: str) -> dict[str, dict[str, str]]:
-    return {_plain(row["name"]): row for row in tables.rows(table)}
+    return {plain_name(row["name"]): row for row in tables.rows(table)}
 
 
 @cache

@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from harness import __version__
+from harness.cli.bisect import bisect
 from harness.cli.export import export
 from harness.cli.init import init
 from harness.cli.plan import plan
@@ -58,7 +59,7 @@ class _Harness(click.Group):
 
 @click.group(
     cls=_Harness,
-    commands=[export, init, plan, render, report, run, shell, triage],
+    commands=[bisect, export, init, plan, render, report, run, shell, triage],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="harness")

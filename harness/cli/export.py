@@ -10,11 +10,12 @@ from harness.errors import ExitCode
 
 if TYPE_CHECKING:
     from harness.api import Selection
+    from harness.runtimes.choose import Machines
 
 
 @click.command(cls=Selecting)
 @selecting(several=False)
-@options.machine
+@options.machines(fleet=False)
 @options.repeat
 @click.option(
     "--out",
@@ -26,8 +27,7 @@ if TYPE_CHECKING:
 @options.settings
 def export(
     selection: "Selection",
-    runtime: str,
-    gpus: str,
+    machines: "Machines",
     out: Path | None,
     output_format: str,
     **settings: str | None,
@@ -43,7 +43,7 @@ def export(
     bundle, results, folder = api.export(
         context,
         selection,
-        api.Execution(runtime, gpus),
+        api.Execution(machines),
         out or Path(f"{selection.paths[0].stem if selection.paths else Path.cwd().name}-bundle"),
     )
     context.progress.say("" if bundle else "\nNo cell could be run, so nothing was written.\n")

@@ -1,6 +1,7 @@
 """The options that several commands share."""
 
 import contextlib
+import functools
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -30,22 +31,56 @@ def _setting(name: str, metavar: str, help: str) -> Callable[[F], F]:
     return click.option(f"--{name}", metavar=metavar, envvar=variable, show_envvar=True, help=help)
 
 
-def machine(command: F) -> F:
-    decorate: Callable[[F], F] = together(
-        click.option(
-            "--runtime",
-            type=click.Choice(
-                ["auto", "docker", "podman", "venv", "current"], case_sensitive=False
-            ),
-            default="auto",
-            show_default=True,
-            help="auto takes Docker, else Podman, else venv.",
-        ),
-        click.option(
-            "--gpus", default="all", show_default=True, help="As Docker's: all, 2 or device=0,1."
-        ),
-    )
-    return decorate(command)
+_this_machine: list[Callable[[Any], Any]] = [
+    click.option(
+        "--runtime",
+        type=click.Choice(["auto", "docker", "podman", "venv", "current"], case_sensitive=False),
+        default="auto",
+        show_default=True,
+        help="auto takes Docker, else Podman, else venv.",
+    ),
+    click.option(
+        "--gpus", default="all", show_default=True, help="As Docker's: all, 2 or device=0,1."
+    ),
+]
+_other_machines: list[Callable[[Any], Any]] = [
+    click.option(
+        "--host",
+        multiple=True,
+        metavar="ADDRESS",
+        help="A Docker engine to run on, such as ssh://gpu1. Repeatable.",
+    ),
+    click.option("--slurm", is_flag=True, help="Run on the nodes of this Slurm cluster."),
+    click.option("--slurm-partition", multiple=True, metavar="NAME", help="Only on its nodes."),
+    click.option(
+        "--slurm-constraint", multiple=True, metavar="FEATURES", help="Only on nodes with these."
+    ),
+    click.option(
+        "--slurm-option", multiple=True, metavar="OPTION", help="For salloc, as --account=lab."
+    ),
+]
+
+
+def machines(*, fleet: bool) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Hands a command the options that say where cells run, as `machines`."""
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @functools.wraps(command)
+        def placed(runtime: str, gpus: str, **given: Any) -> None:
+            from harness.hosts.nodes import SlurmRequest
+            from harness.runtimes.choose import Machines
+
+            hosts = given.pop("host", ())
+            slurm = [given.pop(f"slurm_{key}", ()) for key in ("partition", "constraint", "option")]
+            request = SlurmRequest(*slurm) if given.pop("slurm", False) or any(slurm) else None
+            command(machines=Machines(runtime, gpus, hosts, request), **given)
+
+        decorated: Callable[..., None] = placed
+        for option in reversed([*_this_machine, *(_other_machines if fleet else ())]):
+            decorated = option(decorated)
+        return decorated
+
+    return decorate
 
 
 def settings(command: F) -> F:
@@ -65,14 +100,22 @@ results_folder = click.option(
     "--out", metavar="DIR", type=click.Path(path_type=Path), help="Where results.json and logs go."
 )
 metrics = click.option("--metrics", is_flag=True, help="Show each cell's time and peak memory.")
-output_format = click.option(
-    "--format",
-    "output_format",
-    type=click.Choice(["table", "json"], case_sensitive=False),
-    default="table",
-    show_default=True,
-    help="How to print the result.",
-)
+
+
+def formats(*more: str) -> Callable[[F], F]:
+    return click.option(
+        "--format",
+        "output_format",
+        type=click.Choice(["table", "json", *more], case_sensitive=False),
+        default="table",
+        show_default=True,
+        help="How to print the result.",
+    )
+
+
+def output_format(command: F) -> F:
+    decorate: Callable[[F], F] = formats()
+    return decorate(command)
 
 
 def context_of(given: dict[str, str | None]) -> "Context":

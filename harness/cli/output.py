@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from harness.model import Results
-from harness.outcomes import Bundle, Triage
+from harness.outcomes import Bisection, Bundle, Triage
 from harness.store.format import outcome_to_json, to_json, with_logs_under
 
 _LONGEST_LOG_FOLDER = 45  # leaves room for a log's own name within 80 columns
@@ -17,7 +17,7 @@ def show(
     results: Results,
     output_format: str,
     folder: Path | None = None,
-    outcome: Triage | Bundle | None = None,
+    outcome: Triage | Bisection | Bundle | None = None,
     *,
     metrics: bool = False,
 ) -> None:
@@ -25,13 +25,17 @@ def show(
     if output_format == "json":
         click.echo(outcome_to_json(outcome, results) if outcome else to_json(results), nl=False)
         return
-    from harness.reports import bundle, table, triage
+    from harness.reports import bisect, bundle, table, triage
 
     if folder and len(str(folder)) <= _LONGEST_LOG_FOLDER:
         results = with_logs_under(results, folder)
     colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
     if isinstance(outcome, Triage):
         text = triage.render(outcome, results, colour=colour)
+    elif isinstance(outcome, Bisection) and output_format == "markdown":
+        text = bisect.as_markdown(outcome, results)
+    elif isinstance(outcome, Bisection):
+        text = bisect.render(outcome, results, colour=colour)
     elif outcome:
         text = bundle.render(outcome, results)
     else:

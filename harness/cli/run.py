@@ -10,12 +10,18 @@ from harness.errors import ExitCode
 
 if TYPE_CHECKING:
     from harness.api import Selection
+    from harness.runtimes.choose import Machines
 
 
 @click.command(cls=Selecting)
 @selecting(several=True)
-@options.machine
-@click.option("--jobs", "-j", type=click.IntRange(min=1), default=1, help="Cells to run at once.")
+@options.machines(fleet=True)
+@click.option(
+    "--jobs",
+    "-j",
+    type=click.IntRange(min=1),
+    help="Cells at once on each host.  [default: 1; with Slurm, 8]",
+)
 @options.repeat
 @click.option("--no-control", is_flag=True, help="With no GPU, build nothing and skip the CPU run.")
 @click.option("--resume", is_flag=True, help="Keep earlier results that still hold.")
@@ -25,9 +31,8 @@ if TYPE_CHECKING:
 @options.settings
 def run(
     selection: "Selection",
-    runtime: str,
-    gpus: str,
-    jobs: int,
+    machines: "Machines",
+    jobs: int | None,
     no_control: bool,
     resume: bool,
     out: Path | None,
@@ -45,7 +50,7 @@ def run(
     from harness.verdicts.expectations import exit_code
 
     context = options.context_of(settings)
-    how = api.Execution(runtime, gpus, out, resume, Options(jobs, control=not no_control))
+    how = api.Execution(machines, out, resume, Options(jobs, control=not no_control))
     results, folder = api.run(context, selection, how)
     context.progress.say("")
     show(results, output_format, folder, metrics=metrics)

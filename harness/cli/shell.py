@@ -1,26 +1,28 @@
 import sys
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import click
 
 from harness.cli import options
 from harness.cli.selection import which_cells
 
+if TYPE_CHECKING:
+    from harness.runtimes.choose import Machines
+
 
 @click.command()
 @click.argument("scenario", type=click.Path(path_type=Path))
 @options.together(*which_cells)
 @click.argument("command", nargs=-1, metavar="[-- COMMAND...]")
-@options.machine
+@options.machines(fleet=False)
 @options.settings
 def shell(
     scenario: Path,
     only: tuple[str, ...],
     device: Literal["gpu", "cpu"] | None,
     command: tuple[str, ...],
-    runtime: str,
-    gpus: str,
+    machines: "Machines",
     **settings: str | None,
 ) -> None:
     """Open a shell in one cell, or run a command there.
@@ -31,4 +33,4 @@ def shell(
 
     context = options.context_of(settings)
     selection = api.Selection([scenario], only, device)
-    sys.exit(api.shell(context, selection, api.Execution(runtime, gpus), command))
+    sys.exit(api.shell(context, selection, api.Execution(machines), command))

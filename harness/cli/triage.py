@@ -10,11 +10,12 @@ from harness.errors import ExitCode
 
 if TYPE_CHECKING:
     from harness.api import Selection
+    from harness.runtimes.choose import Machines
 
 
 @click.command(cls=Selecting)
 @selecting(several=False)
-@options.machine
+@options.machines(fleet=False)
 @options.repeat
 @click.option(
     "--max-stacks",
@@ -28,8 +29,7 @@ if TYPE_CHECKING:
 @options.settings
 def triage(
     selection: "Selection",
-    runtime: str,
-    gpus: str,
+    machines: "Machines",
     max_stacks: int,
     out: Path | None,
     output_format: str,
@@ -45,7 +45,7 @@ def triage(
 
     context = options.context_of(settings)
     found, results, folder = api.triage(
-        context, selection, api.Execution(runtime, gpus, out), max_stacks
+        context, selection, api.Execution(machines, out), max_stacks
     )
     context.progress.say("")
     show(results, output_format, folder, found)

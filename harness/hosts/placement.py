@@ -11,22 +11,25 @@ NO_GPU = "no GPU is available here"
 def place(host: Host, axes: Axes, stack_cuda: str | None, count: int = 1) -> tuple[Gpu, ...]:
     """The host's GPUs that fit the cell. Raises `Unavailable` where none does."""
     if not host.gpus:
-        raise Unavailable(NO_GPU)
+        raise Unavailable(f"{host.name} has no GPU" if host.name else NO_GPU)
+    here = host.name or "this machine"
     driver, model = axes.get("driver"), axes.get("gpu")
     if driver and not (host.driver and versions.fits(driver, host.driver)):
         has = f"has {host.driver}" if host.driver else "doesn't say which it has"
-        raise Unavailable(f"it asks for driver {driver}, and this machine {has}")
+        raise Unavailable(f"it asks for driver {driver}, and {here} {has}")
     fitting = tuple(gpu for gpu in host.gpus if not model or gpus.is_named(model, gpu.name))
     if model and not fitting:
         names = ", ".join(dict.fromkeys(gpu.name for gpu in host.gpus))
         hint = "" if gpus.is_known(model) else "; the catalog knows no GPU of that name either"
-        raise Unavailable(f"it asks for the GPU {model}, and this machine has {names}{hint}")
+        raise Unavailable(f"it asks for the GPU {model}, and {here} has {names}{hint}")
     if len(fitting) < count:
         which = "" if fitting == host.gpus else f" of the model {model}"
-        raise Unavailable(f"it asks for {count} GPUs, and this run has {len(fitting)}{which}")
+        raise Unavailable(
+            f"it asks for {count} GPUs, and {host.name or 'this run'} has {len(fitting)}{which}"
+        )
     if stack_cuda and host.driver_cuda and not cuda.driver_runs(host.driver_cuda, stack_cuda):
         raise Unavailable(
-            f"CUDA {stack_cuda} needs {cuda.driver_needed(stack_cuda)}, and this machine's "
+            f"CUDA {stack_cuda} needs {cuda.driver_needed(stack_cuda)}, and {here}'s "
             f"({host.driver}) stops at CUDA {host.driver_cuda}"
         )
     return fitting

@@ -52,10 +52,15 @@ def _rows(cells: Sequence[CellResult]) -> tuple[list[str], list[Row]]:
     if len({cell.device for cell in cells}) > 1:
         axes.append("device")
         rows = [row | {"device": cell.device} for row, cell in zip(rows, cells, strict=True)]
+    # Where cells met different machines, that may be why they differ.
+    for fact in (fact for fact in ("driver", "gpu") if fact not in axes):
+        seen = [(cell.observed or {}).get(fact) for cell in cells]
+        if len(set(filter(None, seen))) > 1:
+            rows = [row | {fact: value_text(v or "-")} for row, v in zip(rows, seen, strict=True)]
     plain = {"-", "pypi"}
     derived = [n for n in rows[0] if n not in axes and {row[n] for row in rows} - plain]
     order = [name for name in STACK_AXES if name in (*axes, *derived)]
-    order += [name for name in axes if name not in order]
+    order += [name for name in (*derived, *axes) if name not in order]
     return axes, [{name: row[name] for name in order} for row in rows]
 
 

@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 
 import click
 
-from harness.model import CellResult, Host, Results, ScenarioFacts, Verdict
+from harness.model import CellResult, Results, ScenarioFacts, Verdict
 from harness.reports import numbers
 from harness.reports.grid import lay_out, wrap
 from harness.text import axes_text, counted, one_line, size
+from harness.verdicts import flaky
 from harness.verdicts.expectations import is_unexpected
 from harness.verdicts.summary import by_scenario, summarise
 
@@ -27,7 +28,7 @@ _INCIDENTAL = re.compile(r"0x[0-9a-f]+|(?<=python)3\.\d+|(?<=/venvs/)\w+|(?<=pid
 def render(results: Results, *, colour: bool = False, metrics: bool = False) -> str:
     """`metrics` shows them for scenarios that measure nothing of their own too."""
     facts = {scenario.name: scenario for scenario in results.scenarios}
-    blocks = [list(host_lines(results.host))]
+    blocks = [list(host_lines(results))]
     for name, cells in by_scenario(results).items():
         grid, scenario = lay_out(cells), facts.get(name, ScenarioFacts(name))
         blocks += [
@@ -37,7 +38,8 @@ def render(results: Results, *, colour: bool = False, metrics: bool = False) -> 
             ],
             [coloured(line) if colour else line for line in grid.lines],
             *(numbers.blocks(cells) if metrics or scenario.measured else ()),
-            *_reasons(cells),
+            *reasons(cells),
+            list(_ruled_out(cells)),
             list(_expectations(cells)),
             wrap(one_line(summarise(cells), 2000)),
         ]
@@ -45,12 +47,12 @@ def render(results: Results, *, colour: bool = False, metrics: bool = False) -> 
     return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
 
 
-def host_lines(host: Host | None) -> Iterator[str]:
-    if host and host.gpus:
-        yield from wrap(one_line(host.label))
-    elif host:
+def host_lines(results: Results) -> Iterator[str]:
+    hosts = [host for host in (results.host, *results.hosts) if host]
+    for host in hosts:
         yield from wrap(one_line(host.label, 600))
-        yield from wrap(one_line(host.advice or "", 600))
+    if hosts and not any(host.gpus for host in hosts):
+        yield from wrap(one_line(hosts[0].advice or "", 600))
 
 
 def title_lines(scenario: ScenarioFacts) -> Iterator[str]:
@@ -63,7 +65,7 @@ def coloured(line: str) -> str:
     return re.sub(rf"(?<!CPU )\b({words})\b", lambda m: click.style(m[0], fg=_COLOURS[m[0]]), line)
 
 
-def _reasons(cells: Sequence[CellResult]) -> Iterator[list[str]]:
+def reasons(cells: Sequence[CellResult]) -> Iterator[list[str]]:
     groups: dict[tuple[str, str], tuple[str, list[CellResult]]] = {}
     for cell in cells:
         entries = [(str(cell.verdict), cell.reason), *(("note", note) for note in cell.notes)]
@@ -85,6 +87,16 @@ def _which(group: Sequence[CellResult], total: int) -> str:
         return f"all {total:,} cells"
     more = f"; and {len(group) - _MAX_NAMED:,} more" if len(group) > _MAX_NAMED else ""
     return "; ".join(axes_text(cell.axes) for cell in group[:_MAX_NAMED]) + more
+
+
+def _ruled_out(cells: Sequence[CellResult]) -> Iterator[str]:
+    """One pass beside a failure that struck every time, or under `expect`, needs no warning."""
+    clean = min((cell.attempts for cell in cells if cell.rules_out), default=0)
+    failed = [cell for cell in cells if cell.verdict is Verdict.REPRODUCED]
+    is_flaky = any(cell.hits < cell.attempts for cell in failed)
+    is_in_doubt = is_flaky or not (failed or any(cell.expected for cell in cells))
+    if clean > 1 or (clean and is_in_doubt):
+        yield from wrap(f"passed: {flaky.ruled_out_text(clean)}. --repeat makes more.", "", "  ")
 
 
 def _expectations(cells: Sequence[CellResult]) -> Iterator[str]:

@@ -37,7 +37,7 @@ def _run(
         yield [table.render(results, colour=colour).rstrip("\n")]
         return
     start = cells[triage.start]
-    yield list(table.host_lines(results.host))
+    yield list(table.host_lines(results))
     yield [
         *table.title_lines(results.scenarios[0]),
         *_text(axes_text(start.axes), "Cell:  "),

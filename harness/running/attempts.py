@@ -2,16 +2,17 @@
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from harness.context import Context, Once
-from harness.errors import HarnessError
+from harness.errors import HarnessError, Lost
 from harness.files import digest
 from harness.hosts import locks, placement
 from harness.model import (
     Attempt,
     Cell,
+    Demand,
     Device,
     Job,
     Judgement,
@@ -21,11 +22,12 @@ from harness.model import (
 from harness.running.trial import Trial
 from harness.runtimes.base import Runtime
 from harness.runtimes.transport import probe_command
-from harness.verdicts import children, failure, identity
+from harness.verdicts import children, failure, identity, metrics
 from harness.verdicts.judge import Case, judge, judge_build
 
 _WARM_UP_SECONDS = 3600
 _CONTROL_SECONDS = 60.0
+_SETTING_UP_SECONDS = 60
 
 
 class Attempts:
@@ -49,6 +51,7 @@ class Attempts:
             self._runtime.sealed and identity.is_sealed(plan.request),
             references=references,
             control_limit=_control_limit(trial),
+            driver=plan.cell.axes.get("driver"),
         )
         if trial.build and (judgement := judge_build(trial.build, case)):
             yield trial.build, judgement
@@ -61,6 +64,8 @@ class Attempts:
                     attempt = self._runtime.attempt(trial.built.installed, job)
                 if trial.is_control and failure.failed(attempt) and not attempt.timed_out:
                     attempt = self._redirected(trial, job, attempt)
+            except Lost:
+                raise
             except HarnessError as error:
                 yield (
                     Attempt(exit_code=None, output=error.log),
@@ -95,14 +100,19 @@ class Attempts:
         """Holds the GPUs of one attempt, and gives what puts a job on them."""
         host = trial.host
         if not trial.gpus or host is None:
-            yield lambda job: job
+            yield lambda job: replace(job, allocation=trial.allocation)
             return
         share = trial.plan.cell.scenario.gpu_count if self._jobs > 1 else len(trial.gpus)
         choices = list(itertools.combinations(trial.gpus, share))
         with locks.reserved(self._context, choices) as gpus:
             cache = digest(trial.plan.stack.id, sorted({gpu.name for gpu in gpus}), host.driver)
             yield lambda job: replace(
-                job, gpus=gpus, sees_gpus=True, shared_out=gpus != host.gpus, ptx_cache=cache
+                job,
+                gpus=gpus,
+                sees_gpus=True,
+                shared_out=gpus != host.gpus,
+                ptx_cache=cache,
+                allocation=trial.allocation,
             )
 
     def _warm_up(self, trial: Trial, place: Callable[[Job], Job]) -> None:
@@ -127,6 +137,18 @@ class Attempts:
 
         if names:
             self._warmed.get(job.ptx_cache, compile_ptx)
+
+
+def demand_of(trial: Trial, references: Sequence[Trial]) -> Demand:
+    """The most that a cell's attempts can take."""
+    scenario, trials = trial.plan.cell.scenario, [trial, *references]
+    # A warm-up, or the second run of a CPU control, comes on top.
+    rounds = max(scenario.repeat, metrics.MOST_ROUNDS if scenario.is_measured else 1) + 1
+    compiling = sum(any(placement.needs_warm_up(t.plan.stack, g) for g in t.gpus) for t in trials)
+    seconds = len(trials) * rounds * (scenario.timeout + _SETTING_UP_SECONDS)
+    # On the CPU it takes one GPU to see the node's driver.
+    gpus = scenario.gpu_count if trial.gpus else int(bool(trial.host and trial.host.gpus))
+    return Demand(gpus, seconds + compiling * _WARM_UP_SECONDS, scenario.is_measured)
 
 
 def code_job(cell: Cell, device: Device, defaults: Mapping[str, str]) -> Job:

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
-from harness.context import Context, Once
-from harness.errors import HarnessError, Impossible, Unavailable
+from harness.context import Once
+from harness.errors import HarnessError, Impossible, Lost, Unavailable
 from harness.hosts import locks, placement
 from harness.model import Cell, CellResult, Device, Gpu, Host, OutputRule, Scenario, Verdict
 from harness.running import fingerprint, references
-from harness.running.attempts import Attempts
+from harness.running.attempts import Attempts, demand_of
 from harness.running.measure import Measurement
 from harness.running.planning import Planned
 from harness.running.tally import Tally
@@ -21,8 +21,11 @@ from harness.text import axes_text, one_line
 
 @dataclass(frozen=True)
 class Options:
-    jobs: int = 1
+    jobs: int | None = None  # on each host
     control: bool = True
+
+    def jobs_of(self, runtime: Runtime) -> int:
+        return self.jobs or runtime.usual_jobs
 
 
 def needs_host(cell: Cell) -> bool:
@@ -32,32 +35,48 @@ def needs_host(cell: Cell) -> bool:
 class CellRunner:
     def __init__(
         self,
-        context: Context,
         runtime: Runtime,
         folder: RunFolder,
         host: Host | HarnessError | None,
         options: Options,
     ) -> None:
-        self._context = context
+        context = self._context = runtime.context
         self._runtime = runtime
         self._folder = folder
         self._host = host
         self._options = options
-        self._trials = Trials(context, runtime, options.jobs)
-        self._attempts = Attempts(context, runtime, options.jobs)
+        jobs = options.jobs_of(runtime)
+        self._trials = Trials(context, runtime, jobs)
+        self._attempts = Attempts(context, runtime, jobs)
         self._scenarios: Once[Scenario, str] = Once()
         self._outputs: Once[tuple[str, Device, float | None, float], str] = Once()
 
     def run(self, plan: Planned) -> CellResult:
+        """Raises `Lost`, after which it is worth another try."""
         self._context.processes.check()
         try:
             return self._run(plan)
-        except Unavailable as error:
-            return plan.result(Verdict.UNTESTED, reason=str(error))
-        except Impossible as error:
-            return plan.result(Verdict.IMPOSSIBLE, reason=str(error))
-        except HarnessError as error:
-            return self._error(plan, error)
+        except Lost:
+            raise
+        except (Impossible, Unavailable, HarnessError) as error:
+            return without_an_answer(self._folder, plan, error)
+
+    def refusal(self, plan: Planned) -> Unavailable | HarnessError | None:
+        """Why the cell can't have its own verdict here."""
+        try:
+            self._place(plan, plan.cell.scenario.device)
+        except (Unavailable, HarnessError) as error:
+            return error
+        return None
+
+    def keeps(self, plan: Planned) -> bool:
+        """Whether a result of the run that is resumed holds here."""
+        try:
+            _, host, gpus = self._where(plan)
+            others = references.plans_of(self._context, self._runtime.stack_for, plan.cell)
+            return bool(self._folder.earlier(self._fingerprint(plan, others, host, gpus)))
+        except (Unavailable, HarnessError):
+            return False
 
     def trial(self, plan: Planned) -> Trial:
         """The cell, built, on its device or else on the CPU. Raises why it can't be had."""
@@ -72,9 +91,17 @@ class CellRunner:
             return "cpu", host, ()
         return device, host, self._place(plan, device)
 
-    def _error(self, plan: Planned, error: HarnessError) -> CellResult:
-        log = write_error_log(self._folder, plan.cell, error)
-        return plan.result(Verdict.ERROR, reason=one_line(str(error), 900), log=log)
+    def _fingerprint(
+        self, plan: Planned, others: Mapping[int, Planned], host: Host | None, gpus: tuple[Gpu, ...]
+    ) -> str:
+        scenario = plan.cell.scenario
+        return fingerprint.of_cell(
+            [plan, *others.values()],
+            self._scenarios.get(scenario, partial(fingerprint.of_scenario, scenario)),
+            self._runtime.recipe(plan.stack),
+            host.driver if host else None,
+            gpus,
+        )
 
     def _run(self, plan: Planned) -> CellResult:
         scenario = plan.cell.scenario
@@ -83,23 +110,17 @@ class CellRunner:
         if scenario.device == "cpu" and not scenario.experiment and _needs_gpu_memory(scenario):
             raise Unavailable("`peak_gpu_mib` can't be measured on the CPU")
         others = references.plans_of(self._context, self._runtime.stack_for, plan.cell)
-        key = fingerprint.of_cell(
-            [plan, *others.values()],
-            self._scenarios.get(scenario, partial(fingerprint.of_scenario, scenario)),
-            self._runtime.recipe(plan.stack),
-            host.driver if host else None,
-            gpus,
-        )
+        key = self._fingerprint(plan, others, host, gpus)
         if earlier := self._folder.earlier(key):
             return replace(earlier, expected=plan.result(None).expected)
 
         trial = self._trials.prepare(plan, device, host, gpus)
         try:
-            result = self._answer(trial, others)
+            result = self._in_its_turn(trial, others)
         except HarnessError as error:
-            if not is_control:
+            if not is_control or isinstance(error, Lost):
                 raise
-            result = self._error(plan, error)
+            result = without_an_answer(self._folder, plan, error)
         return replace(_as_control(result) if is_control else result, fingerprint=key)
 
     def _host_for(self, cell: Cell) -> Host | None:
@@ -117,12 +138,24 @@ class CellRunner:
             return placement.place(host, plan.cell.axes, None)
         return placement.place(host, plan.cell.axes, plan.stack.cuda, plan.cell.scenario.gpu_count)
 
-    def _answer(self, trial: Trial, others: Mapping[int, Planned]) -> CellResult:
-        """`others` are its references."""
+    def _in_its_turn(self, trial: Trial, plans: Mapping[int, Planned]) -> CellResult:
+        """`plans` are of its references. All is built before a node is held."""
+        signatures = trial.plan.cell.scenario.failure
+        others = {
+            position: self._reference(plan, trial.device)
+            for position, plan in plans.items()
+            if signatures[position].output or not trial.is_control
+        }
+        with self._runtime.reserved(demand_of(trial, list(others.values()))) as allocation:
+            others = {position: other.within(allocation) for position, other in others.items()}
+            result = self._answer(trial.within(allocation), others)
+        return replace(result, host=allocation.node if allocation else self._runtime.host_name)
+
+    def _answer(self, trial: Trial, others: Mapping[int, Trial]) -> CellResult:
         cell, device = trial.plan.cell, trial.device
         signatures = cell.scenario.failure
         outputs = {
-            position: self._reference_output(others[position], signature.output, device)
+            position: self._reference_output(others[position], signature.output)
             for position, signature in enumerate(signatures)
             if signature.output
         }
@@ -135,11 +168,11 @@ class CellRunner:
         return tally.result()
 
     def _measured(
-        self, trial: Trial, others: Mapping[int, Planned], outputs: Mapping[int, str]
+        self, trial: Trial, others: Mapping[int, Trial], outputs: Mapping[int, str]
     ) -> CellResult:
         cell = trial.plan.cell
         rules = [
-            (each.metric, self._reference(others[n], trial.device) if n in others else None)
+            (each.metric, others.get(n))
             for n, each in enumerate(cell.scenario.failure)
             if each.metric
         ]
@@ -156,11 +189,11 @@ class CellRunner:
         except (Impossible, Unavailable, HarnessError) as error:
             raise references.unusable(plan.cell, error) from error
 
-    def _reference_output(self, plan: Planned, rule: OutputRule, device: Device) -> str:
-        trial = self._reference(plan, device)
+    def _reference_output(self, trial: Trial, rule: OutputRule) -> str:
+        plan = trial.plan
         try:
             return self._outputs.get(
-                (plan.cell.id, device, rule.rtol, rule.atol),
+                (plan.cell.id, trial.device, rule.rtol, rule.atol),
                 partial(references.steady_output, self._attempts, trial, rule),
             )
         except HarnessError as error:
@@ -181,9 +214,20 @@ def _as_control(result: CellResult) -> CellResult:
         control_reason=result.reason,
         attempts=0,
         hits=0,
+        rules_out=None,
         metrics={},
         spread={},
     )
+
+
+def without_an_answer(
+    folder: RunFolder, plan: Planned, error: Impossible | Unavailable | HarnessError
+) -> CellResult:
+    if isinstance(error, HarnessError):
+        log = write_error_log(folder, plan.cell, error)
+        return plan.result(Verdict.ERROR, reason=one_line(str(error), 900), log=log)
+    verdict = Verdict.IMPOSSIBLE if isinstance(error, Impossible) else Verdict.UNTESTED
+    return plan.result(verdict, reason=str(error))
 
 
 def write_error_log(folder: RunFolder, cell: Cell, error: HarnessError) -> str:

@@ -1,7 +1,7 @@
 """The cells that `output` and `metric` failures compare with. The matrix need not hold them."""
 
 from harness.context import Context
-from harness.errors import HarnessError, Unavailable
+from harness.errors import HarnessError, Lost, Unavailable
 from harness.model import Cell, OutputRule, Verdict
 from harness.running.attempts import Attempts
 from harness.running.planning import Planned, Refused, StackFor, plan_cell
@@ -15,7 +15,9 @@ def plans_of(context: Context, stack_for: StackFor, cell: Cell) -> dict[int, Pla
     plans = {}
     for position, signature in enumerate(cell.scenario.failure):
         if axes := signature.reference:
-            reference = Cell(cell.scenario, {**cell.axes, **axes})
+            dropped = cell.tied_to_the_release if cell.framework in axes else ()
+            shared = {axis: value for axis, value in cell.axes.items() if axis not in dropped}
+            reference = Cell(cell.scenario, {**shared, **axes})
             plan = plan_cell(context, stack_for, reference)
             if isinstance(plan, Refused):
                 raise unusable(reference, plan.error)
@@ -38,6 +40,8 @@ def steady_output(attempts: Attempts, trial: Trial, rule: OutputRule) -> str:
 
 
 def unusable(cell: Cell, error: Exception) -> Exception:
+    if isinstance(error, Lost):
+        return error
     reason = f"the reference ({axes_text(cell.axes)}) can't be used: {error}"
     if isinstance(error, Unavailable):
         return Unavailable(reason)

@@ -1,15 +1,16 @@
 """Runs cells, and saves each as it ends."""
 
+import contextlib
 import itertools
-import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from harness.context import Context, Once
+from harness.context import Context
 from harness.errors import HarnessError
-from harness.model import Cell, CellResult, Host, Results, Scenario
+from harness.model import Cell, CellResult, Results, Scenario
 from harness.running import planning
-from harness.running.cell import CellRunner, Options, needs_host, write_error_log
+from harness.running.cell import CellRunner, write_error_log
+from harness.running.fleet import Fleet
 from harness.running.planning import Planned, Refused
 from harness.runtimes.base import Runtime
 from harness.store.folder import RunFolder
@@ -22,44 +23,28 @@ class Scheduler:
     Without a runtime, every cell is an `error` that says why.
     """
 
-    def __init__(
-        self,
-        context: Context,
-        runtime: Runtime | HarnessError,
-        folder: RunFolder,
-        options: Options,
-        *,
-        cells: Sequence[Cell],
-    ) -> None:
-        """`cells` tell whether the machine's GPUs matter."""
+    def __init__(self, context: Context, fleet: Fleet, folder: RunFolder) -> None:
         self.context = context
+        self.fleet = fleet
         self.folder = folder
-        self._runtime = runtime
-        self._options = options
-        asks = isinstance(runtime, Runtime) and any(map(needs_host, cells))
-        self._host = _survey(context, self.runtime) if asks else None
-        self._runner: Once[None, CellRunner] = Once()
         self._plans: dict[str, Planned | Refused] = {}  # of the cells taken on, in order
         self._ended: dict[str, CellResult] = {}
         self._planned = self._as_run()
 
     @property
     def runtime(self) -> Runtime:
-        if isinstance(self._runtime, HarnessError):
-            raise self._runtime
-        return self._runtime
+        return self.fleet.runtime
 
     @property
     def runner(self) -> CellRunner:
-        return self._runner.get(
-            None,
-            lambda: CellRunner(self.context, self.runtime, self.folder, self._host, self._options),
-        )
+        return self.fleet.runner
 
     def plan(self, cells: Sequence[Cell]) -> list[Planned | Refused]:
-        if isinstance(self._runtime, HarnessError):
-            return [Refused(cell, self._runtime) for cell in cells]
-        return planning.plan_cells(self.context, self._runtime.stack_for, cells)
+        try:
+            stack_for = self.runtime.stack_for
+        except HarnessError as error:
+            return [Refused(cell, error) for cell in cells]
+        return planning.plan_cells(self.context, stack_for, cells)
 
     def run_all(self, cells: Sequence[Cell]) -> Results:
         """After an interruption some cells are `pending`."""
@@ -76,8 +61,8 @@ class Scheduler:
         alone = [plan for plan in ordered if plan.cell.scenario.is_measured]
         numbers = itertools.count(1)
         try:
-            for batch, workers in ((together, self._options.jobs), (alone, 1)):
-                with self.context.in_parallel(self._run, batch, workers) as done:
+            for batch, workers in ((together, self.fleet.slots), (alone, 1)):
+                with self._running(batch, workers, self._ended) as done:
                     for result, number in zip(done, numbers, strict=False):
                         self._tell(f"[{number}/{len(ordered)}] {axes_text(result.axes)}", result)
         except KeyboardInterrupt:
@@ -90,20 +75,31 @@ class Scheduler:
         self._take_on([plan])
         try:
             if plan.cell.id not in self._ended and isinstance(plan, Planned):
-                # In a worker as in `run_all`, so that an interruption is cleaned up the same way.
-                with self.context.in_parallel(self._run, [plan], 1) as done:
+                with self._running([plan], 1, self._ended) as done:
                     next(done)
         finally:
             self._save()
         self._tell(title, self._ended[plan.cell.id])
         return self._ended[plan.cell.id]
 
+    def run_aside(self, plan: Planned) -> CellResult:
+        """For a search that comes back to a cell, and that will `record` the sum."""
+        self.say_what_is_not_enforced([plan.cell.scenario])
+        with self._running([plan], 1, {}) as done:
+            return next(done)
+
+    def record(self, plan: Planned, result: CellResult) -> None:
+        self._ended[plan.cell.id] = result
+        self._take_on([plan])
+
     def results(self) -> Results:
-        ended = dict(self._ended)  # Workers add to it.
+        ended, hosts = dict(self._ended), self.fleet.surveyed  # Workers add to them.
         return replace(
             self._planned,
             cells=tuple(ended[id] for id in self._plans if id in ended),
             pending=tuple(id for id in self._plans if id not in ended),
+            host=next((host for host in hosts if not host.name), None),
+            hosts=tuple(host for host in hosts if host.name),
         )
 
     def _take_on(self, plans: Sequence[Planned | Refused]) -> None:
@@ -119,33 +115,39 @@ class Scheduler:
         self.say_what_is_not_enforced([plan.cell.scenario for plan in plans])
 
     def say_what_is_not_enforced(self, scenarios: Sequence[Scenario]) -> None:
-        if isinstance(self._runtime, Runtime):
+        with contextlib.suppress(HarnessError):
             for scenario in dict.fromkeys(scenarios):
-                if loose := self._runtime.cannot_enforce(scenario):
+                if loose := self.runtime.cannot_enforce(scenario):
                     self.context.progress.say_once(
-                        f"The {self._runtime.name} runtime can't enforce {', '.join(loose)}."
+                        f"The {self.runtime.name} runtime can't enforce {', '.join(loose)}."
                     )
 
     def _as_run(self) -> Results:
-        return replace(
-            planning.as_plan(list(self._plans.values())),
-            kind="run",
-            runtime=self._runtime.name if isinstance(self._runtime, Runtime) else None,
-            host=self._host if isinstance(self._host, Host) else None,
-        )
+        plan = planning.as_plan(list(self._plans.values()))
+        return replace(plan, kind="run", runtime=self.fleet.runtime_name)
 
-    def _run(self, plan: Planned) -> CellResult:
-        # Recorded here, so that a cell that ends during an interruption is kept too.
-        result = self._ended[plan.cell.id] = self.runner.run(plan)
-        return result
+    def _running(
+        self, plans: Sequence[Planned], workers: int, ended: dict[str, CellResult]
+    ) -> contextlib.AbstractContextManager[Iterator[CellResult]]:
+        """Always in workers, so that an interruption is cleaned up in one way."""
+        run_next = self.fleet.queue(plans)
+
+        def work(_: Planned) -> CellResult:
+            # Recorded here, so that a cell that ends during an interruption is kept too.
+            result = run_next()
+            ended[result.id] = result
+            return result
+
+        return self.context.in_parallel(work, plans, workers)
 
     def _tell(self, title: str, result: CellResult) -> None:
         kept = bool(result.fingerprint and self.folder.earlier(result.fingerprint))
         if result.log and not kept:
             self._save()
         control = f", CPU control {result.control}" if result.control else ""
+        where = f" on {result.host}" if result.host else ""
         self.context.progress.say(
-            f"{title}: {result.verdict}{control}" + (" (kept from before)" if kept else "")
+            f"{title}: {result.verdict}{control}{where}" + (" (kept from before)" if kept else "")
         )
 
     def _save(self) -> None:
@@ -159,15 +161,3 @@ def _by_stack(plans: Sequence[Planned | Refused]) -> list[Planned]:
         if isinstance(plan, Planned):
             groups.setdefault(plan.stack.id, []).append(plan)
     return [plan for group in groups.values() for plan in group]
-
-
-def _survey(context: Context, runtime: Runtime) -> Host | HarnessError:
-    try:
-        host = runtime.survey()
-    except HarnessError as error:
-        return error
-    if host.gpus:
-        context.progress.say(host.label)
-    else:
-        context.progress.say(textwrap.fill(f"{host.label} {host.advice}", 80))
-    return host

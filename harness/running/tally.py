@@ -8,7 +8,7 @@ from harness.model import Attempt, CellResult, Comparison, Judgement, Verdict
 from harness.running import evidence
 from harness.running.trial import Trial
 from harness.store.folder import RunFolder
-from harness.verdicts import metrics
+from harness.verdicts import flaky, metrics
 from harness.verdicts.judge import combine
 
 
@@ -68,6 +68,9 @@ class Tally:
             reason=decisive.reason,
             attempts=len(self.judgements),
             hits=hits,
+            rules_out=flaky.ruled_out_by(
+                self.trial.plan.cell.scenario, decisive.verdict, len(self.judgements)
+            ),
             metrics={name: _rounded(median(values)) for name, values in self.samples.items()},
             spread={name: spread_of(values) for name, values in self.samples.items()},
             comparisons=tuple(comparisons),

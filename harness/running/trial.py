@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from harness.context import Context, Once
 from harness.errors import HarnessError, Impossible, Unavailable
 from harness.hosts import placement
-from harness.model import Attempt, Description, Device, Gpu, Host, Stack, View
+from harness.model import Allocation, Attempt, Description, Device, Gpu, Host, Stack, View
 from harness.running import build, project
 from harness.running.planning import Planned
 from harness.runtimes.base import Built, Runtime
@@ -28,6 +28,15 @@ class Trial:
     variables: Mapping[str, str] = field(default_factory=dict)  # the toolkit's
     view: View | None = None
     build: Attempt | None = None  # of the project
+    allocation: Allocation | None = None
+
+    def within(self, allocation: Allocation | None) -> "Trial":
+        """On the GPUs that the allocation has."""
+        if allocation is None or allocation.host is None:
+            return replace(self, allocation=allocation)
+        models = {gpu.name for gpu in self.gpus}
+        gpus = tuple(gpu for gpu in allocation.host.gpus if gpu.name in models)
+        return replace(self, allocation=allocation, host=allocation.host, gpus=gpus)
 
     @property
     def is_control(self) -> bool:

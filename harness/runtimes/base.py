@@ -4,21 +4,32 @@ import json
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
-from harness import versions
 from harness.context import Context, Once
 from harness.errors import HarnessError, Unavailable
 from harness.files import digest, from_plain, read_cached, write_cached
 from harness.hosts.selection import GpuRequest
-from harness.model import FRAMEWORKS, Attempt, Description, Host, Job, Scenario, Stack, StackRequest
+from harness.model import (
+    FRAMEWORKS,
+    Allocation,
+    Attempt,
+    Demand,
+    Description,
+    Host,
+    Job,
+    Scenario,
+    Stack,
+    StackRequest,
+)
 from harness.runtimes.transport import probe_command, probe_files
 from harness.stacks.channels import own_wheel
 from harness.stacks.resolve import Resolver
 from harness.text import last_lines, one_line
 from harness.verdicts.faults import EXECUTABLE_STACK
+from harness.verdicts.identity import driver_named_by
 
 DRIVER_ADVICE = (
     "Install NVIDIA's driver and check that `nvidia-smi` lists the GPU; containers also need the "
@@ -48,6 +59,9 @@ class Runtime(ABC):
     name: str
     # Whether the stack's own folder holds every NVIDIA library that it should load.
     sealed = True
+    host_name: str | None = None  # None is this machine
+    address: str | None = None  # of an engine with a store of its own
+    usual_jobs = 1
 
     def __init__(self, context: Context, resolver: Resolver, gpus: GpuRequest) -> None:
         self.context = context
@@ -76,6 +90,18 @@ class Runtime(ABC):
     def check(self, scenario: Scenario) -> None:
         """Raises `Unavailable` where it can't run the scenario at all."""
         return
+
+    def unreachable(self) -> str | None:
+        """Why its host takes no more cells."""
+        return None
+
+    def reserved(self, demand: Demand) -> AbstractContextManager[Allocation | None]:
+        """Where there is a queue, a place in it for the attempts of one cell."""
+        return nullcontext()
+
+    def has(self, stack: Stack) -> bool:
+        """Whether it was built before."""
+        return False
 
     @abstractmethod
     def survey(self) -> Host:
@@ -110,7 +136,8 @@ class Runtime(ABC):
             return
         home = self.context.settings.home
         # A volume is the engine's, and its lock is in one home.
-        names = [digest(place, self.name, str(home), os.getuid()) for place in job.view.places]
+        owner = [self.name, str(home), os.getuid(), *filter(None, [self.address])]
+        names = [digest(place, *owner) for place in job.view.places]
         locks = [home / "views" / f"{name}.lock" for name in names]
         with self.context.processes.holding(*locks) as lock:
             yield replace(job, view=replace(job.view, places=(lock.stem,)))
@@ -183,8 +210,7 @@ def survey_with(run: Callable[[Job], Attempt]) -> Host:
     if not host.gpus:
         return Host(problem=host.problem or "the driver shows no GPU", advice=DRIVER_ADVICE)
     nvml = ask("nvml")
-    in_file_names = (path.partition("/libcuda.so.")[2] for path in cuda["libraries"])
-    named = next((v for v in in_file_names if len(v) > 3 and versions.is_version(v)), None)
+    named = next(filter(None, map(driver_named_by, cuda["libraries"])), None)
     indices = nvml.get("indices", {})
     return replace(
         host,

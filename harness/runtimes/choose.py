@@ -1,22 +1,53 @@
-"""Which runtime a run uses."""
+"""Which runtime a run uses, and on which machines."""
 
 import sys
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from harness.context import Context
 from harness.errors import BadInput, HarnessError
+from harness.hosts.nodes import SlurmRequest, kinds_of
 from harness.hosts.selection import GpuRequest
+from harness.hosts.slurm import Slurm
 from harness.model import Scenario
 from harness.runtimes.base import Runtime
 from harness.runtimes.current import CurrentRuntime
-from harness.runtimes.engines import connect
+from harness.runtimes.engines import check_address, connect
+from harness.runtimes.on_slurm import CurrentOnSlurm, VenvOnSlurm
 from harness.runtimes.venv import VenvRuntime
 from harness.stacks.resolve import Resolver
 
 _ENGINES = ("docker", "podman")
 
 
-def check_system() -> None:
+@dataclass(frozen=True)
+class Machines:
+    """As the user named them."""
+
+    runtime: str = "auto"
+    gpus: str = "all"
+    hosts: Sequence[str] = ()
+    slurm: SlurmRequest | None = None
+
+    def check(self) -> None:
+        _check_system()
+        gpus = GpuRequest.parse(self.gpus)
+        for host in self.hosts:
+            check_address(host)
+        if self.hosts and self.slurm:
+            raise BadInput("give either --host or --slurm; `harness report` merges two runs")
+        if self.hosts and self.runtime not in ("auto", "docker"):
+            raise BadInput(f"--host names a Docker engine, so leave out --runtime {self.runtime}")
+        if self.slurm and self.runtime in _ENGINES:
+            raise BadInput(f"--slurm runs in venv or current, not in --runtime {self.runtime}")
+        for option in self.slurm.options if self.slurm else ():
+            if not option.startswith("-"):
+                raise BadInput(f"--slurm-option {option}: write each in one word, as --account=lab")
+        if self.slurm and not gpus.is_all:
+            raise BadInput("Slurm chooses the GPUs, so leave out --gpus; `gpu_count` says how many")
+
+
+def _check_system() -> None:
     if sys.platform == "linux":
         return
     instead = (
@@ -31,9 +62,66 @@ def check_system() -> None:
 
 
 def choose(
+    machines: Machines,
+    context: Context,
+    resolver: Resolver,
+    scenarios: Sequence[Scenario],
+    *,
+    with_gpus: bool,
+) -> list[Runtime | HarnessError]:
+    """A runtime for each place where cells may run, or why that can't be had."""
+    gpus = GpuRequest.parse(machines.gpus)
+    try:
+        if machines.hosts:
+            return _on_hosts(machines.hosts, context, resolver, gpus)
+        if machines.slurm:
+            request, name = machines.slurm, machines.runtime
+            return [*_on_slurm(request, name, context, resolver, scenarios, with_gpus)]
+        return [_here(machines.runtime, context, resolver, gpus, scenarios)]
+    except HarnessError as error:
+        return [error]
+
+
+def _on_hosts(
+    hosts: Sequence[str], context: Context, resolver: Resolver, gpus: GpuRequest
+) -> list[Runtime | HarnessError]:
+    from harness.runtimes.container import ContainerRuntime  # brings Jinja2
+
+    def reach(address: str) -> tuple[str, Runtime | HarnessError]:
+        own = context.branch()
+        try:
+            engine = connect("docker", own.processes, address)
+        except HarnessError as error:
+            context.progress.say_once(str(error))
+            return address, error
+        return address, ContainerRuntime(own, resolver, gpus, engine)
+
+    addresses = list(dict.fromkeys(map(check_address, hosts)))
+    with context.in_parallel(reach, addresses, len(addresses)) as done:
+        reached = dict(done)
+    return [reached[address] for address in addresses]
+
+
+def _on_slurm(
+    request: SlurmRequest,
+    name: str,
+    context: Context,
+    resolver: Resolver,
+    scenarios: Sequence[Scenario],
+    with_gpus: bool,
+) -> list[Runtime]:
+    kinds = kinds_of(Slurm(context.processes, request).nodes(), request, with_gpus=with_gpus)
+    if name == "auto":
+        _refuse_venv(scenarios, "--slurm uses venv", "Use --host")
+    runtime = CurrentOnSlurm if name == "current" else VenvOnSlurm
+    context.progress.say(f"Runtime: {runtime.name}, on Slurm")
+    gpus = max(scenario.gpu_count for scenario in scenarios)
+    return [runtime(context.branch(), resolver, request, kind, gpus) for kind in kinds]
+
+
+def _here(
     name: str, context: Context, resolver: Resolver, gpus: GpuRequest, scenarios: Sequence[Scenario]
 ) -> Runtime:
-    """Raises `HarnessError` where the runtime that is needed can't be had."""
     if name in ("venv", "current"):
         return (VenvRuntime if name == "venv" else CurrentRuntime)(context, resolver, gpus)
     problems = []
@@ -50,19 +138,24 @@ def choose(
     why = "; ".join(problems)
     if name != "auto":
         raise HarnessError(f"{why}. Start it, or pass --runtime venv")
+    _refuse_venv(scenarios, why, "Start Docker or Podman")
+    context.progress.say(f"Runtime: venv ({why})")
+    return VenvRuntime(context, resolver, gpus)
+
+
+def _refuse_venv(scenarios: Sequence[Scenario], why: str, instead: str) -> None:
+    """Where it was not asked for, and can't give what a scenario needs."""
     for scenario in scenarios:
         choices = (scenario.matrix.axes, *scenario.matrix.include)
         has_image = any("image" in choice.values for choice in choices)
         if has_image or scenario.setup:
             raise HarnessError(
                 f"{scenario.name} has `{'image' if has_image else 'setup'}`, which needs a "
-                f"container ({why}). Start Docker or Podman"
+                f"container ({why}). {instead}"
             )
         if scenario.memory or scenario.mounts:
             key = "memory" if scenario.memory else "mounts"
             raise HarnessError(
                 f"{scenario.name} sets `{key}`, which only a container can enforce ({why}). "
-                "Start an engine, or pass --runtime venv to run without that"
+                f"{instead}, or pass --runtime venv to run without that"
             )
-    context.progress.say(f"Runtime: venv ({why})")
-    return VenvRuntime(context, resolver, gpus)

@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from functools import partial
 
 from harness.context import Context
-from harness.errors import HarnessError
+from harness.errors import HarnessError, Lost
 from harness.hosts.selection import GpuRequest
-from harness.model import Attempt, Custom, Host, Job, Stack, StackRequest
+from harness.model import Attempt, Custom, Host, Job, Scenario, Stack, StackRequest
 from harness.runtimes import recipe, standalone, transport
 from harness.runtimes.base import (
     DRIVER_ADVICE,
@@ -32,6 +32,11 @@ _START_SECONDS = 120
 _SHELL_FOLDER = "harness-shell"
 # A new volume takes the permissions of the folder that it covers, and anyone may write to this.
 _STORE = "/var/tmp"
+_BROKEN_LINE = re.compile(
+    r"error waiting for container|error during connect|unexpected EOF|connection reset|"
+    r"broken pipe|Cannot connect|has exited with",
+    re.IGNORECASE,
+)
 _FIND_PYTHON = """
 for python in python python3; do
   "$python" -c 'import sys; sys.exit(sys.version_info < (3, 6))' 2> /dev/null && exec "$python" "$@"
@@ -47,6 +52,8 @@ class ContainerRuntime(Runtime):
     ) -> None:
         super().__init__(context, resolver, gpus)
         self.name = engine.name
+        self.address = engine.address
+        self.host_name = engine.label if engine.address else None
         self._engine = engine
         self._images = Images(context, engine)
 
@@ -55,6 +62,16 @@ class ContainerRuntime(Runtime):
 
     def base_image(self, stack: Stack) -> str | None:
         return self._images.base(stack.custom)[0]
+
+    def unreachable(self) -> str | None:
+        return self._engine.silence()
+
+    def has(self, stack: Stack) -> bool:
+        return self._images.has(stack)
+
+    def check(self, scenario: Scenario) -> None:
+        if self.address and scenario.mounts:
+            self.context.progress.say_once("With --host, `mounts` name folders of each host.")
 
     def install(self, stack: Stack) -> Installed:
         machine = machine_of(self._engine.machine)
@@ -76,10 +93,11 @@ class ContainerRuntime(Runtime):
                     return host
                 refusal = f"{self.name} took the request, but in the container {host.problem}"
         except HarnessError:
-            if self._machine_has_gpu():
+            if self.address or self._machine_has_gpu():
                 raise
             return Host(problem="this machine's driver shows no GPU", advice=DRIVER_ADVICE)
-        advice = self._engine.toolkit_advice if self._machine_has_gpu() else DRIVER_ADVICE
+        lacks_toolkit = not self.address and self._machine_has_gpu()
+        advice = self._engine.toolkit_advice if lacks_toolkit else DRIVER_ADVICE
         return Host(problem=refusal, advice=advice)
 
     def _gpu_refusal(self) -> str | None:
@@ -87,10 +105,14 @@ class ContainerRuntime(Runtime):
         image = self._images.base(Custom())[0]
         with self._container("run") as (run, _):
             finished = self.context.processes.run(
-                [*run, "--network=none", *flags, "--entrypoint=true", image], timeout=_START_SECONDS
+                [*run, "--network=none", *flags, "--entrypoint=true", image],
+                env=self._client_env(),
+                timeout=_START_SECONDS,
             )
         if finished.code == 0:
             return None
+        if self.address and (silence := self.unreachable()):
+            raise Lost(silence)
         cause = re.sub(r"^(docker: )?Error( response from daemon)?: ", "", finished.complaint)
         return f"{self.name} refused `{' '.join(flags)}`: {cause.rstrip('.')}"
 
@@ -109,7 +131,12 @@ class ContainerRuntime(Runtime):
             command = [*run, *self._flags(job), *python]
             inside = standalone.in_a_container(job)
             finished = transport.send(self.context.processes, command, inside, self._client_env())
-            return transport.receive(finished, self.name)
+            try:
+                return transport.receive(finished, self._engine.label)
+            except HarnessError as error:
+                if self.address and _BROKEN_LINE.search(finished.stderr):
+                    raise Lost(str(error), error.log) from error
+                raise
 
     def attach(self, installed: Installed, job: Job) -> int:
         processes = self.context.processes
@@ -126,19 +153,21 @@ class ContainerRuntime(Runtime):
             archive.seek(0)
             finished = processes.run([*create, *flags, *script], env=self._client_env())
             if finished.code == 0:
-                finished = processes.run([self.name, "cp", "-", f"{name}:/tmp"], stdin=archive)
+                finished = processes.run(
+                    self._engine.command("cp", "-", f"{name}:/tmp"), stdin=archive
+                )
             if finished.code:
                 raise HarnessError(
                     f"{self.name} gave no container: {finished.complaint}", finished.log
                 )
             code = processes.attach(
-                [self.name, "start", "--attach", "--interactive", name], os.environ
+                self._engine.command("start", "--attach", "--interactive", name), os.environ
             )
             self._engine.remove(name)  # where it was detached from, or never started
             return code
 
     def _client_env(self) -> dict[str, str]:
-        return {**os.environ, **self.context.settings.network.proxies}
+        return self._engine.environment(self.context.settings.network.proxies)
 
     @contextlib.contextmanager
     def _container(self, verb: str) -> Iterator[tuple[list[str], str]]:
@@ -146,7 +175,7 @@ class ContainerRuntime(Runtime):
         name = f"harness-{uuid.uuid4().hex[:16]}"
         try:
             flags = ["--rm", f"--name={name}", f"--label={LABEL}", "--log-driver=none"]
-            yield [self.name, verb, *flags], name
+            yield self._engine.command(verb, *flags), name
         except BaseException:
             self._engine.remove(name)
             raise

@@ -1,38 +1,73 @@
 """Docker and Podman, through their own clients, which know the user's contexts and logins."""
 
 import json
+import os
 import re
 import shutil
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
-from harness.errors import HarnessError
+from harness.errors import BadInput, HarnessError
 from harness.hosts.selection import GpuRequest
 from harness.model import Gpu
 from harness.processes import Finished, Processes
-from harness.text import one_line
+from harness.text import one_line, without_credentials
 
 _ANSWER_SECONDS = 60
+_PING_SECONDS = 20
+_TLS_PORT = ":2376"
 
 
 @dataclass(frozen=True)
 class Engine:
     name: str
     processes: Processes
-    machine: str
-    rootless: bool
+    address: str | None = None  # or a context's name; None is the client's own default
+    machine: str = ""
+    rootless: bool = False
 
-    def ask(self, *arguments: str, cleanup: bool = False) -> Finished:
-        command = [self.name, *arguments]
-        return self.processes.run(command, timeout=_ANSWER_SECONDS, cleanup=cleanup)
+    @property
+    def label(self) -> str:
+        return without_credentials(self.address) if self.address else self.name
+
+    def command(self, *arguments: str) -> list[str]:
+        if self.address is None:
+            return [self.name, *arguments]
+        where = "--host" if "://" in self.address else "--context"
+        is_tls = self.address.startswith("tcp://") and self.address.endswith(_TLS_PORT)
+        tls = ["--tlsverify"] if is_tls else []
+        return [self.name, f"{where}={self.address}", *tls, *arguments]
+
+    def environment(self, more: Mapping[str, str] | None = None) -> dict[str, str]:
+        env = {**os.environ, **(more or {})}
+        if self.address and not self.address.startswith("tcp://"):
+            # They are meant for another host, and the client would try them on this one.
+            return {k: v for k, v in env.items() if k not in ("DOCKER_TLS", "DOCKER_TLS_VERIFY")}
+        return env
+
+    def ask(
+        self, *arguments: str, cleanup: bool = False, timeout: float | None = _ANSWER_SECONDS
+    ) -> Finished:
+        command, env = self.command(*arguments), self.environment()
+        return self.processes.run(command, env=env, timeout=timeout, cleanup=cleanup)
+
+    def silence(self) -> str | None:
+        """Why it does not answer."""
+        try:
+            finished = self.ask("version", "--format", "{{.Server.Version}}", timeout=_PING_SECONDS)
+        except HarnessError as error:
+            return str(error)
+        return _from_ssh(finished.stderr) or finished.complaint if finished.code else None
 
     def image_id(self, image: str) -> str | None:
         finished = self.ask("image", "inspect", "--format", "{{.Id}}", image)
         return None if finished.code else finished.stdout.strip()
 
     def remove(self, *containers: str) -> None:
-        self.ask("rm", "--force", *containers, cleanup=True)
+        # On a lost host they end by themselves, once their input closes.
+        if not self.processes.is_cut_off:
+            self.ask("rm", "--force", *containers, cleanup=True)
 
     def has_default_network(self) -> bool:
         return self.name != "docker" or self.ask("network", "inspect", "bridge").code == 0
@@ -58,11 +93,28 @@ class Engine:
         )
 
 
-def connect(name: str, processes: Processes) -> Engine:
+def check_address(written: str) -> str:
+    address = written.strip()
+    if not re.fullmatch(r"(ssh|tcp|unix)://[^\s]+|\w[\w.@:+-]*", address):
+        raise BadInput(
+            f"--host {written}: write ssh://machine, tcp://machine:2376, unix:///path, or "
+            "the name of a Docker context"
+        )
+    return address
+
+
+def connect(name: str, processes: Processes, address: str | None = None) -> Engine:
     """Raises `HarnessError` with why the engine can't be used."""
     if shutil.which(name) is None:
         raise HarnessError(f"{name} is not installed")
-    finished = processes.run([name, "info", "--format", "{{json .}}"], timeout=_ANSWER_SECONDS)
+    engine = Engine(name, processes)
+    if address:
+        is_whole = "://" in address or not engine.ask("context", "inspect", address).code
+        engine = replace(engine, address=address if is_whole else f"ssh://{address}")
+    try:
+        finished = engine.ask("info", "--format", "{{json .}}")
+    except HarnessError as error:
+        raise HarnessError(f"{engine.label} does not answer: {error}") from error
     try:
         info: dict[str, Any] = json.loads(finished.stdout)
     except ValueError:
@@ -70,9 +122,15 @@ def connect(name: str, processes: Processes) -> Engine:
     if name == "docker" and "host" in info:
         raise HarnessError("`docker` is Podman here")
     if host := info.get("host"):
-        return Engine(name, processes, host["arch"], host["security"]["rootless"])
+        return replace(engine, machine=host["arch"], rootless=host["security"]["rootless"])
     if info.get("ServerVersion"):
         rootless = any(re.search(r"\brootless\b", each) for each in info["SecurityOptions"] or ())
-        return Engine(name, processes, info["Architecture"], rootless)
-    cause = one_line(" ".join(info.get("ServerErrors") or ())) or finished.complaint
-    raise HarnessError(f"{name} does not answer: {cause}")
+        return replace(engine, machine=info["Architecture"], rootless=rootless)
+    said = " ".join(info.get("ServerErrors") or ())
+    cause = _from_ssh(said or finished.stderr) or one_line(said) or finished.complaint
+    raise HarnessError(f"{engine.label} does not answer: {cause}")
+
+
+def _from_ssh(text: str) -> str:
+    """The client quotes it after advice that is too long to keep."""
+    return one_line(text.partition("stderr=")[2].partition("errors pretty printing")[0])

@@ -1,7 +1,6 @@
 """Builds a stack's layers as images, each `FROM` the one before and named by its content."""
 
 import itertools
-import os
 import re
 import tempfile
 from functools import partial
@@ -46,7 +45,7 @@ class Images:
         if found := engine.image_id(name):
             return name, found
         with context.progress.doing(f"Pulling the {kind} {name}"):
-            pulled = context.processes.run([engine.name, "pull", name])
+            pulled = engine.ask("pull", name, timeout=None)
         if found := engine.image_id(name):
             return name, found
         reason = f"the {kind} {name} can't be pulled{advice} ({pulled.complaint})"
@@ -54,9 +53,30 @@ class Images:
 
     def build(self, stack: Stack) -> tuple[str, str]:
         """The image's name and id."""
+        context = self._context.with_indexes(stack.indexes)
+        steps = self._steps(context, stack)
+        if not steps:
+            key = self.base(stack.custom)[1]
+            return key, key  # by its id, since a tag may move during the run
+        image = steps[-1][1]
+        if found := self._engine.image_id(image):
+            return image, found
+        where = f" on {self._engine.label}" if self._engine.address else ""
+        self._context.progress.say(f"Building {stack.label}{where}")
+        for step in steps:
+            self._layers.get(step[1], partial(self._ensure, context, *step))
+        return image, self._engine.image_id(image) or image
+
+    def has(self, stack: Stack) -> bool:
+        if stack.custom.image or stack.custom.base_image:
+            return False  # Asking would pull it.
+        steps = self._steps(self._context.with_indexes(stack.indexes), stack)
+        return self._engine.image_id(steps[-1][1]) is not None
+
+    def _steps(self, context: Context, stack: Stack) -> list[tuple[str, str, recipe.Layer]]:
+        """Each layer, with the image that it starts from and its own."""
         parent, key = self.base(stack.custom)
         steps = []
-        context = self._context.with_indexes(stack.indexes)
         for layer in recipe.layers(context, stack):
             # A wheel's hash is in the lock beside it.
             contents = {
@@ -65,17 +85,12 @@ class Images:
             key = digest(key, layer.instructions, contents)
             steps.append((parent, f"{_REPOSITORY}:{key}", layer))
             parent = steps[-1][1]
-        if not steps:
-            return key, key  # by its id, since a tag may move during the run
-        if found := self._engine.image_id(parent):
-            return parent, found
-        self._context.progress.say(f"Building {stack.label}")
-        for step in steps:
-            self._layers.get(step[1], partial(self._ensure, context, *step))
-        return parent, self._engine.image_id(parent) or parent
+        return steps
 
     def _ensure(self, context: Context, parent: str, tag: str, layer: recipe.Layer) -> None:
-        lock = context.settings.home / "locks" / f"image-{tag.rpartition(':')[2]}.lock"
+        address, key = self._engine.address, tag.rpartition(":")[2]
+        name = digest(key, address) if address else key
+        lock = context.settings.home / "locks" / f"image-{name}.lock"
         download = f" ({size(layer.download_bytes)})" if layer.download_bytes else ""
         with context.processes.holding(lock):
             if self._engine.image_id(tag):
@@ -100,14 +115,16 @@ class Images:
             )
         # By name alone, so that the values stay off the command line.
         arguments = {**index, **network.proxies}
-        command = [self._engine.name, "build", "--force-rm", "--tag", tag, *self.network_flags()]
+        command = self._engine.command("build", "--force-rm", "--tag", tag, *self.network_flags())
         command += [f"--build-arg={name}" for name in arguments]
         try:
-            return self._context.processes.run([*command, folder], env={**os.environ, **arguments})
+            return self._context.processes.run(
+                [*command, folder], env=self._engine.environment(arguments)
+            )
         except Interrupted as stopped:
             # The classic builder removes its container only some time after its client has gone.
             containers = re.findall(r"Running in ([0-9a-f]{12})", stopped.finished.stdout)
-            if containers:
+            if containers and not self._context.processes.is_cut_off:
                 self._engine.remove(containers[-1])
                 self._engine.ask("wait", "--", containers[-1], cleanup=True)
             raise

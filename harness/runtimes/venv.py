@@ -47,6 +47,9 @@ class VenvRuntime(LocalRuntime):
             env[name] = os.pathsep.join(filter(None, [value, env.get(name)]))
         return env
 
+    def has(self, stack: Stack) -> bool:
+        return marks.was_built(self._folder(stack))
+
     def install(self, stack: Stack) -> Installed:
         if stack.platform != this_machine():
             raise HarnessError(

@@ -109,7 +109,7 @@ def only(cells: Sequence[Cell], conditions: Sequence[str], releases: Releases) -
     wanted: dict[str, tuple[str | None, ...]] = {}
     for condition in conditions:
         try:
-            axis, values = _read_condition(condition, present)
+            axis, values = _on_an_axis_of(condition, present)
         except ValueError as error:
             raise BadInput(f"--only {condition}: {error}") from error
         wanted[axis] = (*wanted.get(axis, ()), *values)
@@ -123,15 +123,21 @@ def only(cells: Sequence[Cell], conditions: Sequence[str], releases: Releases) -
     return kept
 
 
-def _read_condition(condition: str, present: dict[str, str]) -> tuple[str, list[str | None]]:
-    name, equals, text = condition.partition("=")
-    if not equals or name.endswith(("<", ">", "!")):
-        raise ValueError("write AXIS=VALUE, such as torch=1.2.0 or 'torch=>=1.4'")
-    written = axes.axis_name(name)
+def _on_an_axis_of(condition: str, present: dict[str, str]) -> tuple[str, list[str | None]]:
+    written, values = read_condition(condition)
     axis = present.get(axes.identity(written))
     if axis is None:
         fix = likely_fix(written, present.values()) if present else "it has none"
         raise ValueError(f"the matrix has no axis `{written}`; {fix}")
+    return axis, values
+
+
+def read_condition(condition: str) -> tuple[str, list[str | None]]:
+    """`AXIS=VALUE` as a flag takes it. Raises ValueError with the cause and the fix."""
+    name, equals, text = condition.partition("=")
+    if not equals or name.endswith(("<", ">", "!")):
+        raise ValueError("write AXIS=VALUE, such as torch=1.2.0 or 'torch=>=1.4'")
+    axis = axes.axis_name(name)
     if axis.startswith("env.") and text == "null":
         return axis, [None, text]
     is_list = axes.is_versioned(axis) and not (versions.is_range(text) or axes.is_wheel(text))

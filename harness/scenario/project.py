@@ -16,6 +16,10 @@ _MARKS = {
     "CACHEDIR.TAG": "a cache",
     ".harness-home": "HARNESS_HOME",
 }
+_BESIDE_RESULTS = (
+    *("results.previous.json", "triage.json"),
+    *("bisect.json", "search.json", "search.previous.json"),
+)
 _RESULTS = (".lock", "logs", "results.json")
 _MOST_NAMED = 5
 # A build that found these would take them for up to date, though they are of another stack.
@@ -42,7 +46,7 @@ def files_of(
     covered = {root / mount.target for mount in mounts}
     ours = _our_own_files(document.path)
     if _holds(root, _RESULTS):
-        covered |= {root / name for name in (*_RESULTS, "results.previous.json", "triage.json")}
+        covered |= {root / name for name in (*_RESULTS, *_BESIDE_RESULTS)}
     notable: list[str] = []
 
     def leaves_out(path: Path) -> bool:

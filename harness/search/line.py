@@ -33,6 +33,10 @@ class Line:
             next((cell for cell in inwards if self._examiner.fails(cell) is not None), None)
         while self._step(explore):
             pass
+        return self.so_far()
+
+    def so_far(self) -> list[Crossing]:
+        """Runs nothing."""
         return [
             Crossing(
                 self._cells[good],

@@ -15,7 +15,7 @@ from harness.catalog.builds import CONDA_FORGE, PYTHONS, Build
 from harness.context import Context, Once
 from harness.errors import Impossible
 from harness.files import sha256_of, write_cached
-from harness.model import Custom, Indexes, Stack, StackRequest
+from harness.model import Cell, Custom, Indexes, Stack, StackRequest
 from harness.stacks import kept, refusals, relax, toolkit, wishes
 from harness.stacks.assemble import Assembly
 from harness.stacks.channels import conda_forge, own_wheel
@@ -23,7 +23,7 @@ from harness.stacks.channels.nightly import Nightlies
 from harness.stacks.frameworks import BY_NAME
 from harness.stacks.index import Index
 from harness.stacks.packages import has_build, release_of
-from harness.stacks.request import requirements_for
+from harness.stacks.request import request_of, requirements_for
 from harness.stacks.uv import NoSolution
 
 _PYTHONS_TRIED = 3
@@ -63,6 +63,20 @@ class Resolver:
             asked = replace(request.requirements, indexes=Indexes())
             return replace(other.resolve(replace(request, requirements=asked)), indexes=indexes)
         return self._stacks.get(request, lambda: self._with_the_rest(request))
+
+    def kept_for(self, cell: Cell) -> Stack | None:
+        """Its stack, if that was locked before."""
+        try:
+            request = request_of(cell, self._context.settings.platform)
+        except Impossible:
+            return None
+        indexes = request.requirements.indexes
+        plain = replace(request, requirements=replace(request.requirements, indexes=Indexes()))
+        settings = self._context.settings
+        if indexes != Indexes():
+            settings = self._context.with_indexes(indexes).settings
+        stack = kept.read(kept.path_of(settings, plain, None))
+        return self.resolve(request) if stack and not request.wheel else None
 
     def _with_the_rest(self, request: StackRequest) -> Stack:
         """The parts that lie on top of a lock, and don't change it."""

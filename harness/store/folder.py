@@ -22,6 +22,10 @@ class RunFolder:
         self.path = path
         self._resumed = {cell.fingerprint: cell for cell in resumed if _is_reusable(cell)}
 
+    @property
+    def is_resumed(self) -> bool:
+        return bool(self._resumed)
+
     def earlier(self, fingerprint: str) -> CellResult | None:
         return self._resumed.get(fingerprint)
 

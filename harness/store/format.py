@@ -11,13 +11,14 @@ from pydantic import ValidationError
 from harness.errors import BadInput
 from harness.files import from_plain, to_plain
 from harness.model import CellResult, Results, Verdict
-from harness.outcomes import Bundle, Triage
+from harness.outcomes import Bisection, Bundle, Triage
 from harness.verdicts.summary import summarise_all
 
 SCHEMA = 1
 FILE_NAME = "results.json"
 TRIAGE_FILE_NAME = "triage.json"
-_KINDS = {Triage: "triage", Bundle: "export"}
+BISECT_FILE_NAME = "bisect.json"
+_KINDS = {Triage: "triage", Bisection: "bisect", Bundle: "export"}
 
 
 def to_json(results: Results, earlier: Sequence[CellResult] = (), indent: int | None = 2) -> str:
@@ -33,7 +34,7 @@ def to_json(results: Results, earlier: Sequence[CellResult] = (), indent: int | 
     return json.dumps(document, indent=indent) + "\n"
 
 
-def outcome_to_json(outcome: Triage | Bundle, results: Results) -> str:
+def outcome_to_json(outcome: Triage | Bisection | Bundle, results: Results) -> str:
     """A command's own outcome, then all that a run of its cells holds."""
     document = {"schema": SCHEMA, "kind": _KINDS[type(outcome)]} | to_plain(outcome)
     document |= {key: value for key, value in to_plain(results).items() if key != "kind"}

@@ -29,6 +29,7 @@ def merge(runs: Sequence[Results]) -> tuple[Results, list[tuple[CellResult, Cell
         runtime=runtimes.pop() if len(runtimes) == 1 else None,
         host=hosts.pop() if len(hosts) == 1 else None,
         pending=tuple(dict.fromkeys(id for run in runs for id in run.pending if id not in done)),
+        hosts=tuple(dict.fromkeys(host for run in runs for host in run.hosts)),
         locks={id: lock for run in runs for id, lock in run.locks.items()},
     )
     return merged, conflicts

@@ -1,7 +1,10 @@
 """What clean attempts say of a failure that strikes only now and then."""
 
 import itertools
+import math
 from collections.abc import Iterator
+
+from harness.model import Scenario, Verdict
 
 CONFIDENCE = 0.95
 
@@ -9,6 +12,20 @@ CONFIDENCE = 0.95
 def rate_ruled_out(clean: int) -> float:
     """A failure that strikes more often would have shown in so many attempts, at `CONFIDENCE`."""
     return float(1 - (1 - CONFIDENCE) ** (1 / clean))
+
+
+def ruled_out_by(scenario: Scenario, verdict: Verdict | None, attempts: int) -> float | None:
+    """A metric is judged over all its attempts at once, so they say nothing of a rate."""
+    if verdict is not Verdict.PASSED or scenario.has_metric_failure:
+        return None
+    return math.ceil(rate_ruled_out(attempts) * 1e4 - 1e-6) / 1e4
+
+
+def ruled_out_text(clean: int) -> str:
+    attempts = "1 clean attempt rules" if clean == 1 else f"{clean:,} clean attempts rule"
+    rate = math.ceil(rate_ruled_out(clean) * 1000 - 1e-6) / 10
+    shown = f"{math.ceil(rate) if rate >= 10 else rate:g}%"
+    return f"{attempts} out a failure rate above {shown}, with {CONFIDENCE:.0%} confidence"
 
 
 def chance_of_missing(clean: int, failures: int, passes: int) -> float:

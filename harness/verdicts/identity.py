@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from harness import versions
 from harness.model import Attempt, Description, Stack, StackRequest
-from harness.probe.loaded import names_of
+from harness.probe.loaded import drivers, names_of
 
 # What a stack brings with it. The driver's own libraries are the host's.
 _TOOLKIT_LIBRARY = re.compile(
@@ -88,6 +88,18 @@ def impostors(
     if attempt.packages:
         wrong += differs_from_lock(stack, attempt.packages)
     return wrong + _foreign_libraries(attempt, found, sealed)
+
+
+def driver_named_by(path: str) -> str | None:
+    """The version in the name of a libcuda. WSL2's has none."""
+    version = path.partition("/libcuda.so.")[2]
+    return version if len(version) > 3 and versions.is_version(version) else None
+
+
+def other_drivers(attempt: Attempt, asked: str) -> list[str]:
+    """Such as that of a cuda-compat package, which takes the place of the host's."""
+    named = {path: driver_named_by(path) for path in drivers(attempt.libraries)}
+    return [path for path, version in named.items() if version and not _meets(asked, version)]
 
 
 def other_framework(attempt: Attempt, found: Description) -> str | None:

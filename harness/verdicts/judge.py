@@ -46,6 +46,7 @@ class Case:
     gpus: tuple[Gpu, ...] = ()
     references: Mapping[int, str] = field(default_factory=dict)  # output, by signature's position
     control_limit: float | None = None  # where that is not the scenario's timeout
+    driver: str | None = None  # that the cell asks for
 
 
 def judge(attempt: Attempt, case: Case) -> Judgement:
@@ -101,6 +102,7 @@ def _not_as_asked(attempt: Attempt, case: Case) -> str | None:
     wrong = identity.impostors(
         attempt, case.request, case.stack, case.description, sealed=case.sealed
     )
+    wrong += identity.other_drivers(attempt, case.driver) if case.driver else []
     if wrong:
         return f"it loaded something other than the stack asked for: {'; '.join(wrong)}"
     given = {gpu.uuid for gpu in case.gpus}

@@ -16,6 +16,7 @@ from harness.context import Context
 from harness.diagnosis.triage import triage
 from harness.model import Cell, Gpu, GpuMemory, Signature
 from harness.running.cell import Options
+from harness.running.fleet import Fleet
 from harness.running.scheduler import Scheduler
 from harness.settings import Settings
 from harness.store import folder
@@ -47,8 +48,10 @@ def conclude(tmp_path):
         scenario = replace(SCENARIO, device="gpu", failure=failure, files={"snippet.py": b""})
         cells = [Cell(scenario, axes)]
         with folder.opened(tmp_path, resume=False) as opened:
-            scheduler = Scheduler(context, runtime, opened, Options(), cells=cells)
-            found = triage(scheduler, cells, cells, max_stacks=8)
+            fleet = Fleet(context, [runtime], opened, Options())
+            with fleet.opened(surveys=True):
+                scheduler = Scheduler(context, fleet, opened)
+                found = triage(scheduler, cells, cells, max_stacks=8)
         if found.fix:
             [seen] = [cell for cell in scheduler.results().cells if cell.id == found.fix.cell]
             assert (seen.verdict, seen.observed["device"]) == ("passed", "gpu")

@@ -14,8 +14,9 @@ RELEASED = Path(__file__).with_name("results_schema_1.json")
 def test_schema_1_opens_whole():
     stored = json.loads(RELEASED.read_text())
     written = json.loads(format.to_json(format.read(RELEASED)[0]))
-    for key in stored.keys() - {"summary", "cells", "scenarios"}:
+    for key in stored.keys() - {"summary", "cells", "scenarios", "host"}:
         assert written[key] == stored[key]
+    assert stored["host"].items() <= written["host"].items()
     for old, new in zip(stored["scenarios"], written["scenarios"], strict=True):
         assert old.items() <= new.items()
     for old, new in zip(stored["cells"], written["cells"], strict=True):

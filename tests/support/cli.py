@@ -38,6 +38,10 @@ class Outcome:
         return cell
 
     @property
+    def boundaries(self):
+        return [(each["axis"], each["good"], each["bad"]) for each in self.json["boundaries"]]
+
+    @property
     def verdicts(self):
         return [cell["verdict"] for cell in self.cells]
 
@@ -102,6 +106,9 @@ class Cli:
 
     def triage(self, snippet=None, *flags, **keys):
         return self(*self.arguments(self.write(snippet, **keys), *flags, command="triage"))
+
+    def bisect(self, snippet=None, *flags, **keys):
+        return self(*self.arguments(self.write(snippet, **keys), *flags, command="bisect"))
 
     def export(self, snippet=None, *flags, **keys):
         return self(*self.arguments(self.write(snippet, **keys), *flags, command="export"))

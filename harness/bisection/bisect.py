@@ -1,0 +1,237 @@
+"""A bisection, from its goal to its outcome."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from harness.bisection import candidates, conclusion
+from harness.bisection.candidates import Value
+from harness.bisection.drivers import Drivers, Waiting, like_machines
+from harness.bisection.goal import Goal, Question, condition
+from harness.bisection.lab import CellLab
+from harness.bisection.memory import Memory
+from harness.bisection.separate import separate
+from harness.errors import BadInput
+from harness.model import Axes, Choice, Scenario
+from harness.outcomes import Bisection, Boundary
+from harness.running.scheduler import Scheduler
+from harness.scenario.matrix import Releases
+from harness.search.convict import Conviction, convict
+from harness.search.ends import check_ends
+from harness.search.examiner import Examiner, Rigour
+from harness.search.line import Line
+from harness.text import counted
+from harness.verdicts import flaky
+
+
+class Bisector:
+    def __init__(
+        self,
+        scheduler: Scheduler,
+        scenario: Scenario,
+        question: Question,
+        goal: Goal,
+        releases: Releases,
+        *,
+        resume: bool,
+    ) -> None:
+        self._scheduler = scheduler
+        self._question = question
+        self._goal = goal
+        self._releases = releases
+        self._hosts = hosts = scheduler.fleet.hosts()
+        self._memory = memory = Memory(scheduler, scenario, question, resume)
+        here = not scheduler.fleet.is_remote
+        gpu = next((gpu for host in hosts for gpu in host.gpus), memory.state.gpu) if here else None
+        memory.change(gpu=gpu, by_hand=gpu is not None and "driver" in goal.searched)
+        batches = memory.batches(hosts)
+        tried = ((batch.observed or {}).get("driver") for batch in batches)
+        installed = tuple(host.driver for host in hosts if host.driver)
+        self._drivers = Drivers(installed, tuple(filter(None, tried)), gpu)
+        skips = (condition("--skip", written, scenario) for written in memory.state.skips)
+        choices = [Choice({axis: tuple(values)}) for axis, values in skips]
+        self._lab = CellLab(scheduler, scenario, memory, self._drivers, choices)
+        self._lab.recall(batches)
+        # A measured cell already has its rounds, and its own test against noise.
+        usual = Rigour(question.confidence, scenario.repeat)
+        rigour = Rigour(None) if scenario.has_metric_failure else usual
+        self._examiner = Examiner(self._lab, rigour)
+        self._lines: list[tuple[str, list[Axes]]] = []  # that were searched, with their axes
+
+    def run(self) -> Bisection:
+        try:
+            outcome = self._along(self._goal.axis) if self._goal.axis else self._between_ends()
+        except Waiting as waiting:
+            outcome = self._waiting(waiting.driver)
+        self._memory.change(finished=outcome.status != "waiting" and not outcome.incomplete)
+        hits, attempts = self._examiner.rate
+        return replace(outcome, hits=hits, attempts=attempts, not_run=self._not_run())
+
+    def _between_ends(self) -> Bisection:
+        pairs = [
+            (self._on_a_driver({**good, **pin}), self._on_a_driver({**bad, **pin}))
+            for good, bad in (self._goal.ends(*base) for base in self._goal.bases)
+            for pin in self._pins([good, bad])
+        ]
+        if self._lab.by_hand:
+            self._use_the_installed_driver(*pairs[0])
+        ends = check_ends(self._examiner, pairs)
+        found = convict(self._examiner, *ends, self._values) if ends else []
+        if ends and found:
+            given = _own(ends[1], [bad for _, bad in pairs])
+            return self._concluded([(each, given) for each in found])
+        reasons = [conclusion.why_not(self._lab, *pair) for pair in ([ends] if ends else pairs)]
+        # The pair that got furthest says most.
+        failing = [n for n, pair in enumerate(pairs) if not ends and self._lab.seen(pair[1]).hits]
+        reason, incomplete = reasons[failing[0]] if failing else min(reasons, key=lambda r: r[1])
+        return Bisection("none", reason, incomplete=incomplete)
+
+    def _along(self, axis: str) -> Bisection:
+        lines: list[list[Axes]] = [
+            [{axis: value, **base, **pin} for value in self._in_order(axis, base, values)]
+            for base, values in self._goal.bases
+            for pin in self._pins([base], but=axis)
+        ]
+        self._lines += [(axis, cells) for cells in lines]
+        found = [
+            (Conviction(axis, crossing), _own(cells[0], [each[0] for each in lines], but=axis))
+            for cells in lines
+            for crossing in Line(self._examiner, cells).crossings(explore=True)
+        ]
+        if found:
+            return self._concluded(found)
+        seen = [self._lab.seen(cell) for cells in lines for cell in cells]
+        failing, passing = (sum(each.fails is side for each in seen) for side in (True, False))
+        counts = {"fail": failing, "pass": passing, "gave no answer": sum(e.spent for e in seen)}
+        tally = ", ".join(f"{count:,} {word}" for word, count in counts.items() if count)
+        clean = min((each.clean for each in seen if each.fails is False), default=0)
+        errors = any(conclusion.is_error(self._lab.result(c)) for cells in lines for c in cells)
+        return Bisection(
+            "none",
+            f"no two cells that differ in {axis} alone disagree: {tally}",
+            incomplete=errors or not failing + passing,
+            notes=(f"In a cell, {flaky.ruled_out_text(clean)}. --repeat makes more.",)
+            if clean and not failing
+            else (),
+        )
+
+    def _concluded(self, found: Sequence[tuple[Conviction, Axes]]) -> Bisection:
+        """Each comes with the axes that set its line apart from the scenario's others."""
+        boundaries = [self._boundary(*each) for each in found]
+        notes = [doubt for each, _ in found for doubt in conclusion.doubts(self._lab, each)]
+        hidden = (self._lab.result(cell) for each, _ in found for cell in each.crossing.skipped)
+        incomplete = any(map(conclusion.is_error, hidden))
+        searched = len(self._lines)
+        for step, given in found if self._question.separates else ():
+            for note, parts in separate(self._examiner, self._lab, step, self._values):
+                notes.append(note)
+                boundaries += [self._boundary(part, given) for part in parts]
+        del self._lines[searched:]
+        for each in boundaries:
+            if absent := [d for d in each.skipped if d in self._lab.absent_drivers]:
+                middle = absent[len(absent) // 2]
+                notes.append(
+                    f"No host has a driver between them. One with {middle} would tell most."
+                )
+        return Bisection(
+            "found" if all(each.is_exact for each, _ in found) else "range",
+            conclusion.summary_of(boundaries),
+            tuple(boundaries),
+            incomplete,
+            notes=tuple(dict.fromkeys(notes)),
+        )
+
+    def _boundary(self, found: Conviction, given: Axes) -> Boundary:
+        axis, good, bad = found.axis, found.crossing.good, found.crossing.bad
+        skipped = [cell[axis] for cell in found.crossing.skipped]
+        if any(good[other] != bad[other] for other in found.undecided):
+            skipped = self._between(axis, good, bad)
+        return conclusion.boundary_of(self._lab, found, skipped, given)
+
+    def _values(self, axis: str, good: Axes, bad: Axes) -> list[Value]:
+        values = [good[axis], *self._between(axis, good, bad), bad[axis]]
+        self._lines.append((axis, [{**bad, axis: value} for value in values]))
+        return values
+
+    def _between(self, axis: str, good: Axes, bad: Axes) -> list[Value]:
+        if axis != "driver":
+            listed = self._goal.listed.get(axis, ())
+            return candidates.between(axis, good[axis], bad[axis], listed, self._releases)
+        drivers = self._drivers.between(good[axis] or "", bad[axis] or "", self._lab.cuda_of(bad))
+        if not self._lab.by_hand:
+            self._lab.absent_drivers |= {*drivers} - {
+                *self._drivers.installed,
+                *self._drivers.tried,
+            }
+        return [*drivers]
+
+    def _in_order(self, axis: str, base: Axes, values: Sequence[Value]) -> list[Value]:
+        if axis == "driver":
+            written = [value for value in values if value]
+            values = spread = self._drivers.spread(written, self._lab.cuda_of(base))
+            if not spread:
+                raise BadInput(f"no driver in {', '.join(written)} can run this GPU and this CUDA")
+            if not self._lab.by_hand:
+                present = {*written, *self._drivers.installed, *self._drivers.tried}
+                self._lab.absent_drivers |= {*spread} - present
+        return candidates.in_order(axis, values)
+
+    def _pins(self, ends: Sequence[Axes], but: str = "") -> list[Axes]:
+        if not self._scheduler.fleet.is_remote:
+            return [{}]
+        return like_machines(self._hosts, [{**end, but: None} for end in ends])
+
+    def _on_a_driver(self, end: Axes) -> Axes:
+        if "driver" not in self._goal.searched:
+            return end
+        cuda = self._lab.cuda_of(end)
+        driver = self._drivers.exact(end["driver"] or "", cuda)
+        if self._lab.by_hand and (refusal := self._drivers.refusal(driver, cuda)):
+            raise BadInput(f"driver {driver} can't be an end: {refusal}")
+        return {**end, "driver": driver}
+
+    def _use_the_installed_driver(self, good: Axes, bad: Axes) -> None:
+        """One that is not an end tells something too, and saves a reboot."""
+        for driver in self._values("driver", good, bad)[1:-1]:
+            if driver in self._drivers.installed:
+                self._examiner.fails({**bad, "driver": driver})
+
+    def _waiting(self, driver: str) -> Bisection:
+        return Bisection(
+            "waiting",
+            f"install driver {driver}, reboot, and run the same command again",
+            next_driver=driver,
+            notes=(
+                *self._progress(),
+                f"If that driver can't be installed, add --skip driver={driver}.",
+            ),
+        )
+
+    def _progress(self) -> Iterator[str]:
+        yield from (host.label for host in self._hosts if not host.gpus)
+        cells = next((cells for axis, cells in reversed(self._lines) if axis == "driver"), [])
+        for crossing in Line(self._examiner, cells).so_far():
+            left = sum(self._lab.seen(cell).is_untried for cell in crossing.skipped)
+            reboots = max(math.ceil(math.log2(left + 1)), 1)
+            yield (
+                f"So far {crossing.good['driver']} passes and {crossing.bad['driver']} fails. "
+                f"That leaves {counted(left, 'driver')}, and about {counted(reboots, 'reboot')}."
+            )
+
+    def _not_run(self) -> dict[str, tuple[Value, ...]]:
+        """Only the last line of an axis counts, where the ends have moved."""
+        lines = self._lines if self._goal.axis else dict(self._lines).items()
+        found: dict[str, dict[Value, None]] = {}
+        for axis, cells in lines:
+            for cell in (cell for cell in cells if self._lab.result(cell) is None):
+                found.setdefault(axis, {})[cell[axis]] = None
+        return {axis: tuple(values) for axis, values in found.items()}
+
+
+def _own(cell: Axes, among: Sequence[Axes], but: str = "") -> Axes:
+    """Its axes in which the others differ."""
+    return {
+        axis: value
+        for axis, value in cell.items()
+        if axis != but and any(other.get(axis) != value for other in among)
+    }

@@ -1,0 +1,115 @@
+"""What a search found, as the outcome of `bisect`. No I/O but for locks that are already made."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from harness.bisection import candidates
+from harness.bisection.candidates import Value
+from harness.bisection.lab import CellLab
+from harness.bisection.separate import TITLES
+from harness.diagnosis import changes
+from harness.model import Axes, CellResult, Verdict
+from harness.outcomes import Boundary
+from harness.running.planning import Planned
+from harness.search.convict import Conviction
+from harness.stacks.request import named_in
+from harness.text import axes_text, counted, value_text
+from harness.verdicts import flaky
+
+_REPOSITORIES = {
+    "torch": "pytorch/pytorch",
+    "tensorflow": "tensorflow/tensorflow",
+    "jax": "jax-ml/jax",
+}
+
+
+def boundary_of(lab: CellLab, found: Conviction, skipped: Sequence[Value], given: Axes) -> Boundary:
+    axis, crossing = found.axis, found.crossing
+    good, bad = lab.result(crossing.good), lab.result(crossing.bad)
+    old, new = lab.plan(crossing.good), lab.plan(crossing.bad)
+    if not (good and bad and isinstance(old, Planned) and isinstance(new, Planned)):
+        raise AssertionError("both sides of a boundary have run")
+    is_later = candidates.is_later(axis, crossing.bad[axis], crossing.good[axis])
+    commits = [_commit_of(good), _commit_of(bad)]
+    repository = _REPOSITORIES.get(new.stack.framework or "")
+    compare = None
+    if repository and all(commits) and commits[0] != commits[1]:
+        ahead = candidates.is_later("torch", new.stack.release, old.stack.release) is not False
+        span = "...".join(map(str, commits if ahead else commits[::-1]))
+        compare = f"https://github.com/{repository}/compare/{span}"
+    same_stack = old.stack.id == new.stack.id
+    return Boundary(
+        axis=axis,
+        good=crossing.good[axis],
+        bad=crossing.bad[axis],
+        skipped=tuple(skipped),
+        given={**given, **found.given},
+        undecided=found.undecided,
+        direction=None if is_later is None else "break" if is_later else "fix",
+        confidence=crossing.confidence and int(crossing.confidence * 1000) / 1000,
+        good_cell=good.id,
+        bad_cell=bad.id,
+        changes=() if same_stack else changes.between(old.stack, new.stack, named_in(new.request)),
+        good_commit=commits[0],
+        bad_commit=commits[1],
+        compare=compare,
+    )
+
+
+def _commit_of(cell: CellResult) -> str | None:
+    commit = str((cell.observed or {}).get("commit"))
+    return commit if re.fullmatch(r"[0-9a-f]{7,64}", commit) else None
+
+
+def summary_of(boundaries: Sequence[Boundary]) -> str:
+    return "; ".join(map(sentence_of, boundaries))
+
+
+def sentence_of(boundary: Boundary) -> str:
+    good, bad = value_text(boundary.good), value_text(boundary.bad)
+    name = TITLES.get(boundary.axis, boundary.axis)
+    sentence = f"{name} {good} passes and {bad} fails"
+    if boundary.direction == "fix":
+        sentence = f"{name} {bad} fails and {good} passes"
+    if boundary.given:
+        sentence += f", given {axes_text(boundary.given)}"
+    if boundary.skipped:
+        sentence += f", with no answer from {counted(len(boundary.skipped), 'value')} between them"
+    return sentence
+
+
+def doubts(lab: CellLab, found: Conviction) -> Iterator[str]:
+    good, bad = found.crossing.good, found.crossing.bad
+    if changed := [axis for axis in found.undecided if good[axis] != bad[axis]]:
+        together = " and ".join(sorted([found.axis, *changed]))
+        yield f"{together} can't be told apart: no cell that changes only one gave an answer."
+    elif found.undecided:
+        held = axes_text({axis: bad[axis] for axis in found.undecided})
+        yield f"It was found with {held}; whether it takes that too could not be tried."
+    results = [lab.result(good), lab.result(bad)]
+    models = [(each.observed or {}).get("gpu") for each in results if each]
+    if found.axis != "gpu" and all(models) and models[0] != models[1]:
+        yield f"The two sides ran on different GPUs, {models[0]} and {models[1]}."
+
+
+def why_not(lab: CellLab, good: Axes, bad: Axes) -> tuple[str, bool]:
+    """Why two ends gave nothing to search, and whether that is for lack of an answer."""
+    for name, cell in (("bad", bad), ("good", good)):
+        if lab.seen(cell).spent and not lab.seen(cell).hits:
+            result = lab.result(cell)
+            why = f"{result.verdict}: {result.reason}" if result else "it is skipped"
+            return f"the {name} end, {axes_text(cell)}, gave no answer ({why})", True
+    fails, passes = lab.seen(good).fails, lab.seen(bad).fails is False
+    if fails and passes:
+        return "the good end fails and the bad end passes; swap --good and --bad", False
+    if fails:
+        return f"the good end, {axes_text(good)}, fails too; try one that is further off", False
+    clean = flaky.ruled_out_text(lab.seen(bad).clean)
+    return (
+        f"the bad end, {axes_text(bad)}, does not fail: {clean}. For a failure between two ends "
+        "that pass, use --axis"
+    ), False
+
+
+def is_error(cell: CellResult | None) -> bool:
+    return cell is not None and cell.verdict is Verdict.ERROR

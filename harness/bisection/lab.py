@@ -1,0 +1,167 @@
+"""Gives a search its answers: runs cells a few attempts at a time, and adds those up."""
+
+import contextlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
+
+from harness.bisection.drivers import Drivers, Waiting
+from harness.bisection.memory import Memory
+from harness.diagnosis.neighbours import is_of_the_stack
+from harness.errors import HarnessError, Unavailable
+from harness.files import digest
+from harness.model import Axes, Cell, CellResult, Choice, Scenario, Verdict
+from harness.reports.grid import verdict_text
+from harness.running.planning import Planned, Refused, plan_cell
+from harness.running.scheduler import Scheduler
+from harness.scenario.axes import fits
+from harness.search.examiner import Seen
+from harness.text import axes_text, counted
+from harness.verdicts import flaky
+
+# An interruption loses the batch under way. Each costs a turn in Slurm's queue.
+_BATCH_ATTEMPTS, _BATCH_SECONDS = 20, 600
+
+Key = frozenset[tuple[str, str | None]]
+
+
+@dataclass
+class Record:
+    """One cell, under the first of its spellings."""
+
+    plan: Planned | Refused
+    batches: list[CellResult] = field(default_factory=list)
+
+    @property
+    def result(self) -> CellResult:
+        decisive = next((b for b in self.batches if b.verdict is Verdict.REPRODUCED), None)
+        decisive = decisive or self.batches[-1]
+        attempts = sum(batch.attempts for batch in self.batches)
+        return replace(
+            decisive,
+            id=self.plan.cell.id,
+            axes=dict(self.plan.cell.axes),
+            attempts=attempts,
+            rules_out=flaky.ruled_out_by(self.plan.cell.scenario, decisive.verdict, attempts),
+            hits=sum(batch.hits for batch in self.batches),
+            fingerprint=None,
+        )
+
+    @property
+    def seen(self) -> Seen:
+        hits = clean = 0
+        spent = False
+        for batch in self.batches:
+            own = max(batch.hits, batch.verdict is Verdict.REPRODUCED)
+            spent = batch.verdict not in (Verdict.REPRODUCED, Verdict.PASSED)
+            hits, clean = hits + own, clean + max(batch.attempts - own - spent, 0)
+        return Seen(self.plan.cell.id, hits, clean, spent)
+
+
+class CellLab:
+    def __init__(
+        self,
+        scheduler: Scheduler,
+        scenario: Scenario,
+        memory: Memory,
+        drivers: Drivers,
+        skips: Sequence[Choice],
+    ) -> None:
+        self.by_hand = memory.state.by_hand
+        self.absent_drivers: set[str] = set()  # that no host of a fleet has
+        self.added_axes: tuple[str, ...] = ()  # by the search, to tell them from the framework
+        self._scheduler = scheduler
+        self._scenario = scenario
+        self._memory = memory
+        self._drivers = drivers
+        self._skips = skips
+        self._plans: dict[Key, Planned | Refused] = {}
+        self._records: dict[Key, Record] = {}
+        self._by_stack: dict[str, Record] = {}
+        self._with_repeat = cache(lambda n: replace(scenario, repeat=n, stops_at_a_failure=True))
+
+    def recall(self, batches: Iterable[CellResult]) -> None:
+        for batch in batches:
+            plan = self.plan(batch.axes)
+            if isinstance(plan, Planned) and batch.stack and batch.stack.id == plan.stack.id:
+                self._record_of(plan).batches.append(batch)
+        for record in self._by_stack.values():
+            self._publish(record)
+        if self._by_stack:
+            kept = counted(len(self._by_stack), "cell")
+            self._scheduler.context.progress.say(f"Going on from the answers of {kept}.")
+
+    def plan(self, cell: Axes) -> Planned | Refused:
+        if (key := frozenset(cell.items())) not in self._plans:
+            context, own = self._scheduler.context, Cell(self._scenario, cell)
+            try:
+                with context.progress.doing(f"Locking {axes_text(cell)}", announce=False):
+                    self._plans[key] = plan_cell(context, self._scheduler.runtime.stack_for, own)
+            except HarnessError as error:
+                return Refused(own, error)
+        return self._plans[key]
+
+    def cuda_of(self, cell: Axes) -> str | None:
+        """That a driver has to run."""
+        plan = self.plan({axis: value for axis, value in cell.items() if axis != "driver"})
+        on_gpu = self._scenario.device == "gpu"
+        return plan.stack.cuda if on_gpu and isinstance(plan, Planned) else None
+
+    def result(self, cell: Axes) -> CellResult | None:
+        record = self._records.get(frozenset(cell.items()))
+        return record.result if record and record.batches else None
+
+    def seen(self, cell: Axes) -> Seen:
+        if cell.get("driver") in self.absent_drivers or any(fits(s, cell) for s in self._skips):
+            return Seen(spent=True)
+        record = self._records.get(frozenset(cell.items()))
+        return record.seen if record else Seen()
+
+    def is_at_hand(self, cell: Axes) -> bool:
+        return not self.by_hand or self._drivers.is_installed(cell["driver"] or "")
+
+    def is_built(self, cell: Axes) -> bool:
+        with contextlib.suppress(HarnessError):
+            stack = self._scheduler.runtime.resolver.kept_for(Cell(self._scenario, cell))
+            return stack is not None and self._scheduler.fleet.has(stack)
+        return False
+
+    def run(self, cell: Axes, most: int) -> None:
+        is_new = frozenset(cell.items()) not in self._records
+        plan = self.plan(cell)
+        if isinstance(plan, Planned) and not self.is_at_hand(cell):
+            driver = cell["driver"] or ""
+            if (refusal := self._drivers.refusal(driver, self.cuda_of(cell))) is None:
+                raise Waiting(driver)
+            plan = Refused(plan.cell, Unavailable(refusal))
+        record = self._record_of(plan)
+        if isinstance(record.plan, Refused):
+            record.batches.append(self._scheduler.run_one(record.plan, axes_text(cell)))
+        elif not (is_new and record.batches):
+            record.batches.append(batch := self._run_batch(record, record.plan, most))
+            if batch.verdict and batch.verdict.is_answer:
+                self._memory.add(batch)
+            self._publish(record)
+            where = f" on {batch.host}" if batch.host else ""
+            said = f"{axes_text(cell)}: {verdict_text(record.result)}{where}"
+            self._scheduler.context.progress.say(said)
+
+    def _run_batch(self, record: Record, plan: Planned, most: int) -> CellResult:
+        seconds = record.batches[-1].metrics.get("seconds") if record.batches else None
+        fitting = int(_BATCH_SECONDS / (seconds or _BATCH_SECONDS / _BATCH_ATTEMPTS))
+        attempts = max(min(most, fitting, _BATCH_ATTEMPTS), 1)
+        scenario = self._scenario
+        scenario = scenario if scenario.has_metric_failure else self._with_repeat(attempts)
+        cell = Cell(scenario, plan.cell.axes, self.added_axes)
+        return self._scheduler.run_aside(replace(plan, cell=cell))
+
+    def _record_of(self, plan: Planned | Refused) -> Record:
+        record = Record(plan)
+        if isinstance(plan, Planned):
+            rest = {axis: v for axis, v in plan.cell.axes.items() if not is_of_the_stack(axis)}
+            record = self._by_stack.setdefault(digest(plan.stack.id, rest), record)
+        return self._records.setdefault(frozenset(plan.cell.axes.items()), record)
+
+    def _publish(self, record: Record) -> None:
+        if isinstance(record.plan, Planned):
+            self._scheduler.record(record.plan, record.result)

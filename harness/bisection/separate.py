@@ -1,0 +1,63 @@
+"""A step in the framework may also move CUDA or cuDNN. Which of them was it?"""
+
+from collections.abc import Iterator
+
+from harness import versions
+from harness.bisection.lab import CellLab
+from harness.model import FRAMEWORKS, Axes
+from harness.running.planning import Planned
+from harness.search.convict import Conviction, Values, convict
+from harness.search.examiner import Examiner
+
+TITLES = {"cuda": "CUDA", "cudnn": "cuDNN", "python": "Python"}
+_PARTS = {"cuda": 2, "cudnn": 3}  # and the numbers that name a version of each
+
+
+def separate(
+    examiner: Examiner, lab: CellLab, step: Conviction, values: Values
+) -> Iterator[tuple[str, list[Conviction]]]:
+    """For each part that the step moved: what was found of it, and its own boundaries."""
+    for part in _PARTS:
+        axis, good, bad = step.axis, step.crossing.good, step.crossing.bad
+        if axis not in (*FRAMEWORKS, "cuda") or part in bad or not step.is_exact:
+            continue
+        before, after = _version_of(lab, good, part), _version_of(lab, bad, part)
+        if not (before and after) or before == after:
+            continue
+        name, title = TITLES.get(axis, axis), TITLES[part]
+        moved = f"From {name} {good[axis]} to {bad[axis]}, {title} went from {before} to {after}"
+        good, bad = {**good, part: before}, {**bad, part: after}
+        lab.added_axes += (part,)
+        holds = examiner.fails(bad) and examiner.fails(good) is False
+        found = convict(examiner, good, bad, values) if holds else []
+        told_apart = [each for each in found if _differs_only_in_its_axis(each)]
+        yield (
+            f"{moved}. {_finding(told_apart, axis, part)}",
+            [each for each in told_apart if each.axis == part],
+        )
+        step = told_apart[-1] if told_apart else step
+
+
+def _version_of(lab: CellLab, cell: Axes, part: str) -> str | None:
+    plan = lab.plan(cell)
+    version = plan.stack.axes[part] if isinstance(plan, Planned) else None
+    return version and versions.leading(version, _PARTS[part])
+
+
+def _differs_only_in_its_axis(found: Conviction) -> bool:
+    good, bad = found.crossing.good, found.crossing.bad
+    return {**good, found.axis: bad[found.axis]} == bad
+
+
+def _finding(found: list[Conviction], axis: str, part: str) -> str:
+    name, title = TITLES.get(axis, axis), TITLES[part]
+    guilty = {each.axis: each.crossing.bad for each in found}
+    if len(guilty) == 2:
+        return f"It takes both: with either {name} or {title} as it was, the code passes."
+    if part in guilty:
+        held = f"{name} {guilty[part][axis]}"
+        return f"{title} is the cause: the code both passes and fails with {held}."
+    if axis in guilty:
+        held = f"{title} {guilty[axis][part]}"
+        return f"That is not the cause: the step is the same with {held} on both sides."
+    return "No stack that gave an answer has one of these changes without the other."

@@ -1,0 +1,98 @@
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from harness.cli import options
+from harness.cli.selection import Selecting, selecting
+from harness.errors import ExitCode
+
+if TYPE_CHECKING:
+    from harness.api import Selection
+    from harness.runtimes.choose import Machines
+
+
+def _confidence(ctx: click.Context, param: click.Parameter, text: str) -> float:
+    try:
+        number = float(text.removesuffix("%"))
+    except ValueError:
+        number = 0
+    share = number / 100 if number > 1 or text.endswith("%") else number
+    if not 0.5 <= share <= 0.9999:
+        raise click.BadParameter("give one from 50% to 99.99%")
+    return share
+
+
+@click.command(cls=Selecting)
+@click.option("--good", multiple=True, metavar="AXIS=VALUE", help="Where it passes. Repeatable.")
+@click.option("--bad", multiple=True, metavar="AXIS=VALUE", help="Where it fails. Repeatable.")
+@click.option(
+    "--axis",
+    metavar="AXIS[=VALUES]",
+    help="In place of those: search the scenario's values, or these, as torch=1.1.0..1.9.0.",
+)
+@click.option("--skip", multiple=True, metavar="AXIS=VALUE", help="Never try this. Repeatable.")
+@click.option(
+    "--confidence",
+    default="95%",
+    show_default=True,
+    metavar="PERCENT",
+    callback=_confidence,
+    help="How sure to be of a flaky failure's boundary.",
+)
+@click.option("--steady", is_flag=True, help="The failure is not flaky: believe one pass.")
+@click.option("--no-separate", is_flag=True, help="Don't go on to tell CUDA and cuDNN from a step.")
+@selecting(several=False)
+@options.machines(fleet=True)
+@click.option("--repeat", type=click.IntRange(min=1), help="The fewest attempts for a pass.")
+@click.option("--resume", is_flag=True, help="Keep the answers of a bisection that had ended.")
+@click.option("--restart", is_flag=True, help="Set aside the answers of one that had not.")
+@options.results_folder
+@options.formats("markdown")
+@options.settings
+def bisect(
+    good: tuple[str, ...],
+    bad: tuple[str, ...],
+    axis: str | None,
+    skip: tuple[str, ...],
+    confidence: float,
+    steady: bool,
+    no_separate: bool,
+    selection: "Selection",
+    machines: "Machines",
+    resume: bool,
+    restart: bool,
+    out: Path | None,
+    output_format: str,
+    **settings: str | None,
+) -> None:
+    """Find the version or driver in which a failure began, or ended.
+
+    \b
+      harness bisect scenario.yaml --good torch=2.3.0 --bad torch=2.6.0
+      harness bisect scenario.yaml --good driver=535 --bad driver=550
+      harness bisect scenario.yaml --axis torch
+
+    After an interruption or a reboot, the same command goes on.
+    """
+    from harness import api
+    from harness.bisection.goal import Question
+    from harness.cli.output import show
+    from harness.running.cell import Options
+
+    if resume and restart:
+        raise click.UsageError("Give either --resume or --restart.")
+    context = options.context_of(settings)
+    question = Question(
+        good, bad, axis, skip, None if steady else confidence, not no_separate, restart
+    )
+    how = api.Execution(machines, out, resume, Options(jobs=1, control=False))
+    found, results, folder = api.bisect(context, selection, how, question)
+    context.progress.say("")
+    show(results, output_format, folder, found)
+    if output_format == "table" and found.boundaries:
+        context.progress.say("For a report to paste, add --resume --format markdown.")
+    if found.status == "waiting":
+        sys.exit(ExitCode.WAITING)
+    sys.exit(ExitCode.INCOMPLETE if found.incomplete else ExitCode.DONE)

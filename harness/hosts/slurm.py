@@ -1,0 +1,111 @@
+"""Slurm, through its own commands."""
+
+import contextlib
+import math
+import os
+import shutil
+import uuid
+from collections.abc import Collection, Iterator, Mapping
+
+from harness.errors import HarnessError, Lost
+from harness.hosts import nodes
+from harness.hosts.nodes import Kind, Node, SlurmRequest
+from harness.model import Allocation, Demand
+from harness.processes import Finished, Processes
+
+_ANSWER_SECONDS = 60
+_CPUS = 4  # Slurm's default, one, would hide the bugs that need threads.
+# The other SLURM_ variables are those of a job that the harness itself runs in.
+_OF_THE_CLUSTER = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
+# It ends with our end of the pipe, so not even a SIGKILL of the harness leaves a job behind.
+_HOLD = 'echo "$SLURM_JOB_ID $SLURM_JOB_NODELIST ${SLURM_CPUS_PER_TASK:-1}"; exec cat > /dev/null'
+# The stack's libraries go before the node's own, and srun itself must not load them.
+_WITH_LIBRARIES = (
+    '[ -z "$0" ] || export LD_LIBRARY_PATH="$0${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"; exec env "$@"'
+)
+
+
+class Slurm:
+    def __init__(self, processes: Processes, request: SlurmRequest) -> None:
+        self._processes = processes
+        self._request = request
+        self._env = {
+            name: value
+            for name, value in os.environ.items()
+            if name in _OF_THE_CLUSTER or not name.startswith(("SLURM_", "SINFO_", "SQUEUE_"))
+        }
+
+    def nodes(self) -> list[Node]:
+        if shutil.which("sinfo") is None:
+            raise HarnessError("Slurm's commands are not installed here; run this on a login node")
+        finished = self._ask("sinfo", "--noheader", "--Node", f"--format={nodes.SINFO_FORMAT}")
+        if finished.code:
+            raise HarnessError(f"Slurm does not answer: {finished.complaint}", finished.log)
+        if found := nodes.read(finished.stdout):
+            return found
+        raise HarnessError("`sinfo` lists no node", finished.log)
+
+    @contextlib.contextmanager
+    def allocation(
+        self, kind: Kind, demand: Demand, avoided: Collection[str]
+    ) -> Iterator[Allocation]:
+        """Waits for as long as the queue takes."""
+        name = f"harness-{uuid.uuid4().hex[:12]}"
+        options = [*_options(kind, demand, avoided), *self._request.options, f"--job-name={name}"]
+        with contextlib.ExitStack() as held:
+            # Where salloc has to be killed, its job stays.
+            held.callback(self._ask, "scancel", "--quiet", f"--name={name}", cleanup=True)
+            holder = self._processes.kept_open(["salloc", *options, "sh", "-c", _HOLD], self._env)
+            try:
+                line = held.enter_context(holder)
+            except HarnessError as error:
+                said = [each for each in error.log.splitlines() if "error" in each] or [str(error)]
+                cause = "; ".join(each.rpartition("error: ")[2] for each in dict.fromkeys(said))
+                raise HarnessError(f"Slurm gave no job: {cause}", error.log) from error
+            job, node, cpus = line.split()[-3:]
+            yield Allocation(job, node, cpus)
+
+    def step(
+        self, allocation: Allocation, env: Mapping[str, str], placing: Mapping[str, str]
+    ) -> tuple[list[str], dict[str, str]]:
+        """What goes before a command to run it in the job, and the variables to start that with.
+
+        `placing` holds those that go over what Slurm sets.
+        """
+        ours = {k: v for k, v in env.items() if not k.startswith(("SLURM_", "SRUN_"))}
+        ours |= {name: self._env[name] for name in _OF_THE_CLUSTER if name in self._env}
+        ours.pop("CUDA_VISIBLE_DEVICES", None)  # It counts this machine's GPUs.
+        command = [
+            *(shutil.which("srun") or "srun", "--quiet", f"--jobid={allocation.id}", "--ntasks=1"),
+            *("--overlap", f"--cpus-per-task={allocation.cpus}", "--export=ALL", "--chdir=/"),
+            *("sh", "-c", _WITH_LIBRARIES, ours.pop("LD_LIBRARY_PATH", "")),
+            *(f"{name}={value}" for name, value in placing.items()),
+        ]
+        return command, ours
+
+    def check(self, allocation: Allocation) -> None:
+        """Raises `Lost` once the job has ended. srun doesn't tell: it exits 0 when a node fails."""
+        asked = ("--noheader", "--states=all", f"--jobs={allocation.id}", "--format=%T")
+        state = self._ask("squeue", *asked).stdout.strip()
+        if state != "RUNNING":
+            how = f"is {state}" if state else "is gone"
+            raise Lost(f"Slurm's job {allocation.id} on node {allocation.node} {how}")
+
+    def _ask(self, *command: str, cleanup: bool = False) -> Finished:
+        return self._processes.run(command, env=self._env, timeout=_ANSWER_SECONDS, cleanup=cleanup)
+
+
+def _options(kind: Kind, demand: Demand, avoided: Collection[str]) -> list[str]:
+    node = min(kind.nodes, key=lambda node: node.cpus)
+    gpus = min(demand.gpus, node.gpus)
+    # A job that asks for more time than its partition allows waits for ever.
+    minutes = min(math.ceil(demand.seconds / 60), node.minutes)
+    excluded = [*kind.others, *avoided]
+    return [
+        *("--nodes=1", "--ntasks=1", f"--partition={kind.partition}", f"--time={minutes:.0f}"),
+        f"--cpus-per-task={min(_CPUS * max(gpus, 1), node.cpus)}",
+        *([f"--gres=gpu:{gpus}"] if gpus else []),
+        *([f"--constraint={'&'.join(kind.features)}"] if kind.features else []),
+        *([f"--exclude={','.join(excluded)}"] if excluded else []),
+        *(["--exclusive"] if demand.alone else []),
+    ]

@@ -1,0 +1,144 @@
+"""A bisection for people: in a terminal, and as Markdown to paste into an issue."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import click
+
+from harness import __version__, versions
+from harness.model import CellResult, Results
+from harness.outcomes import Bisection, Boundary, Change
+from harness.reports import markdown, table
+from harness.reports.grid import lay_out, wrap
+from harness.text import axes_text, counted, one_line, value_text
+
+_NAMED = 8
+_TITLES = {
+    "found": "Found",
+    "range": "Narrowed to a range",
+    "none": "No boundary",
+    "waiting": "Waiting",
+}
+_FACTS = ("python", "cuda", "cudnn", "driver", "gpu")
+
+
+def render(found: Bisection, results: Results, *, colour: bool = False) -> str:
+    cells = {cell.id: cell for cell in results.cells}
+    heading = _text(found.summary, f"{_TITLES[found.status]}: ")
+    blocks = [
+        list(table.host_lines(results)),
+        [line for scenario in results.scenarios for line in table.title_lines(scenario)],
+        [table.coloured(line) if colour else line for line in _grid(results.cells)],
+        *table.reasons(results.cells),
+        [click.style(line, bold=True) if colour else line for line in heading],
+        *(list(_boundary(each, cells)) for each in found.boundaries),
+        [line for note in _notes(found) for line in _text(note, "- ")],
+    ]
+    return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
+
+
+def as_markdown(found: Bisection, results: Results) -> str:
+    cells, code = {cell.id: cell for cell in results.cells}, markdown.code
+    blocks = [f"### Bisection of {code(each.name)}" for each in results.scenarios]
+    blocks.append(f"**{_TITLES[found.status]}:** {code(found.summary)}")
+    for boundary in found.boundaries:
+        sides = [cells[boundary.good_cell], cells[boundary.bad_cell]]
+        rows = [[code(name), *map(code, values)] for name, *values in _sides(boundary, sides)]
+        blocks.append(markdown.table(["", "good", "bad"], rows))
+        details = [f"- {label}: {code(text)}" for label, text in _details(boundary, sides)]
+        details += [f"- commits between them: {boundary.compare}"] if boundary.compare else []
+        blocks.append("\n".join(details))
+    blocks.append("\n".join(f"- {code(note)}" for note in _notes(found)))
+    if results.cells:
+        lines = [*table.host_lines(results), *_grid(results.cells)]
+        summary = f"<details><summary>{counted(len(results.cells), 'cell')}</summary>"
+        blocks += [summary, markdown.block("\n".join(lines)), "</details>"]
+    blocks.append(f"Made by `harness bisect` {__version__}, in {results.runtime or 'no runtime'}.")
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _text(text: str, first: str = "") -> list[str]:
+    return wrap(one_line(text, 2000), first, " " * min(len(first), 12))
+
+
+def _grid(cells: Sequence[CellResult]) -> list[str]:
+    if not cells:
+        return []
+    grid = lay_out(sorted(cells, key=_place))
+    return [
+        *(wrap(f"Every cell: {axes_text(grid.constants)}") if grid.constants else ()),
+        *grid.lines,
+    ]
+
+
+def _place(cell: CellResult) -> list[tuple[str, object]]:
+    """In the order of the axes, not that of the search."""
+    texts = [value or "" for value in cell.axes.values()]
+    return [("", versions.parse(t)) if versions.is_version(t) else (f" {t}", 0) for t in texts]
+
+
+def _boundary(boundary: Boundary, cells: dict[str, CellResult]) -> Iterator[str]:
+    sides = [cells[boundary.good_cell], cells[boundary.bad_cell]]
+    commits = (boundary.good_commit, boundary.bad_commit)
+    for label, value, commit in zip(
+        ("good", "bad"), (boundary.good, boundary.bad), commits, strict=True
+    ):
+        text = f"{boundary.axis}={value_text(value)}" + (f", commit {commit}" if commit else "")
+        yield from _text(text, f"{label}:".ljust(12))
+    for label, text in _details(boundary, sides):
+        if label != "error":
+            yield from _text(text, f"{label}:".ljust(12))
+    if boundary.compare:
+        yield f"commits:    {boundary.compare}"  # on one line, so that it can be opened
+
+
+def _sides(boundary: Boundary, sides: Sequence[CellResult]) -> Iterator[tuple[str, ...]]:
+    yield boundary.axis, value_text(boundary.good), value_text(boundary.bad)
+    names = dict.fromkeys([*(axis for cell in sides for axis in cell.axes), *_FACTS, "commit"])
+    for name in (name for name in names if name != boundary.axis):
+        values = [
+            (c.observed or {}).get(name) or c.resolved(name) or c.axes.get(name) for c in sides
+        ]
+        if any(values):
+            yield name, *(value_text(str(value or "-")) for value in values)
+    yield "failed", *(f"{cell.hits} of {cell.attempts}" for cell in sides)
+
+
+def _details(boundary: Boundary, sides: Sequence[CellResult]) -> Iterator[tuple[str, str]]:
+    yield "error", sides[1].reason
+    if boundary.skipped:
+        yield "skipped", _some([value_text(value) for value in boundary.skipped])
+    own = boundary.axis.removeprefix("packages.").lower()
+    if others := [_change(each) for each in boundary.changes if each.name.lower() != own]:
+        yield "with it", _some(others, tail=False)
+    if boundary.confidence is not None:
+        clean = counted(sides[0].attempts, "clean attempt")
+        yield "confidence", f"{min(math.floor(boundary.confidence * 100), 99)}%, from {clean}"
+
+
+def _change(change: Change) -> str:
+    if change.before and change.after:
+        return f"{change.name} {change.before} -> {change.after}"
+    return f"{change.name} added" if change.after else f"{change.name} gone"
+
+
+def _some(names: Sequence[str], *, tail: bool = True) -> str:
+    if len(names) <= _NAMED:
+        return ", ".join(names)
+    if tail:
+        return f"{', '.join(names[:3])}, ..., {', '.join(names[-3:])} ({len(names):,} in all)"
+    return f"{', '.join(names[:_NAMED])}, and {len(names) - _NAMED:,} more"
+
+
+def _notes(found: Bisection) -> Iterator[str]:
+    yield from found.notes
+    if found.hits < found.attempts and any(each.confidence for each in found.boundaries):
+        yield (
+            f"The failure is flaky: it struck in {found.hits:,} of {found.attempts:,} attempts of "
+            "the cells that have it."
+        )
+    for axis, values in found.not_run.items() if found.status != "waiting" else ():
+        yield (
+            f"Not run: {axis} {_some([value_text(value) for value in values])}. A change that "
+            "comes and goes among these would be missed."
+        )

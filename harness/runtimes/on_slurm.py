@@ -1,0 +1,126 @@
+"""`venv` and `current`, with their attempts on one kind of Slurm's nodes.
+
+Stacks and projects are built here, since a node may have no network. The nodes see them through
+a file system that they share with this machine.
+"""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+
+from harness.context import Context
+from harness.errors import HarnessError, Lost
+from harness.hosts.nodes import Kind, SlurmRequest
+from harness.hosts.selection import GpuRequest
+from harness.hosts.slurm import Slurm
+from harness.model import Allocation, Attempt, Demand, Host, Job, StackRequest
+from harness.runtimes import transport
+from harness.runtimes.base import Installed, survey_with
+from harness.runtimes.current import CurrentRuntime
+from harness.runtimes.local import LocalRuntime
+from harness.runtimes.venv import VenvRuntime
+from harness.stacks.resolve import Resolver
+
+_SHORT_SECONDS = 900
+_JOBS = 8
+
+
+class _OnSlurm(LocalRuntime):
+    usual_jobs = _JOBS
+
+    def __init__(
+        self, context: Context, resolver: Resolver, request: SlurmRequest, kind: Kind, gpus: int
+    ) -> None:
+        """`gpus` is the most that a cell asks for."""
+        super().__init__(context, resolver, GpuRequest())
+        self.host_name = kind.name
+        self._slurm = Slurm(context.processes, request)
+        self._kind = kind
+        self._most_gpus = gpus
+        self._odd_nodes: set[str] = set()
+
+    @cached_property
+    def _python(self) -> Installed:
+        return self.install(self.stack_for(StackRequest(self.context.settings.platform)))
+
+    @cached_property
+    def _host(self) -> Host:
+        python = self._python  # installed before a node is held
+        with self._allocation(Demand(self._most_gpus, _SHORT_SECONDS)) as allocation:
+            return self._survey_in(allocation, python)
+
+    def _survey_in(self, allocation: Allocation, python: Installed) -> Host:
+        host = survey_with(lambda job: self.run(python, replace(job, allocation=allocation)))
+        advice = "Name nodes that have one, with --slurm-partition or --slurm-constraint."
+        return host if host.gpus else replace(host, advice=advice)
+
+    @contextlib.contextmanager
+    def reserved(self, demand: Demand) -> Iterator[Allocation | None]:
+        while True:
+            with self._allocation(demand) as allocation:
+                if not demand.gpus:
+                    yield allocation
+                    return
+                host, usual = self._survey_in(allocation, self._python), self._host
+                if (host.driver, host.models) == (usual.driver, usual.models):
+                    yield replace(allocation, host=host)
+                    return
+            self._odd_nodes.add(allocation.node)
+            self.context.progress.say_once(
+                f"Node {allocation.node} is left out, since it is unlike the others with its "
+                f"features. {host.label}"
+            )
+
+    @contextlib.contextmanager
+    def _allocation(self, demand: Demand) -> Iterator[Allocation]:
+        if problem := self.unreachable():
+            raise Lost(problem)
+        with contextlib.ExitStack() as held:
+            with self.context.progress.doing(f"Queued for {self.host_name}", announce=False):
+                asked = self._slurm.allocation(self._kind, demand, sorted(self._odd_nodes))
+                allocation = held.enter_context(asked)
+            yield allocation
+
+    def unreachable(self) -> str | None:
+        ours = {(n.name, n.partition) for n in self._kind.nodes if n.name not in self._odd_nodes}
+        try:
+            listed = self._slurm.nodes()
+        except HarnessError:
+            return None  # Jobs outlive a controller that is busy or restarting.
+        if any(node.in_service and (node.name, node.partition) in ours for node in listed):
+            return None
+        return "down, drained or changed" if self._odd_nodes else "down or drained"
+
+    def _run_in(self, python: str, job: Job, env: dict[str, str]) -> Attempt:
+        allocation = job.allocation
+        if allocation is None and not job.sees_gpus:
+            return super()._run_in(python, job, env)
+        if allocation is None:
+            with self._allocation(Demand(1, job.timeout + _SHORT_SECONDS)) as allocation:
+                return self._run_in(python, replace(job, allocation=allocation), env)
+        step, env = self._slurm.step(allocation, env, self._placing(job))
+        finished = transport.send(self.context.processes, [*step, python], job, env)
+        if finished.code == 127:
+            raise HarnessError(
+                f"node {allocation.node} can't start {python}; that must be on a file system "
+                "which the nodes share with this machine",
+                finished.log,
+            )
+        try:
+            attempt = transport.receive(finished, f"node {allocation.node}")
+        except HarnessError:
+            self._slurm.check(allocation)
+            raise
+        if attempt.exit_code != 0:
+            # The signal that ends a job is not a failure of the code.
+            self._slurm.check(allocation)
+        return attempt
+
+
+class VenvOnSlurm(_OnSlurm, VenvRuntime):
+    pass
+
+
+class CurrentOnSlurm(_OnSlurm, CurrentRuntime):
+    pass

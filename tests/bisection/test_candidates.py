@@ -1,0 +1,107 @@
+import pytest
+
+from harness.bisection import candidates
+from harness.bisection.drivers import Drivers, like_machines
+from harness.catalog import drivers as catalog
+from harness.errors import BadInput
+from harness.model import Gpu, Host
+
+KNOWN = {
+    "torch": ["2.0.0", "2.0.1", "2.1.0rc1", "2.1.0", "2.1.2", "2.2.0", "2.10.0"],
+    "python": ["3.11", "3.9", "3.10", "3.12"],
+    "cudnn": ["8.5.0", "8.6.0", "8.9.2", "8.9.7"],
+    "packages.a": ["1.0", "1.1", "1.1.1", "1.2"],
+}
+NIGHTS = [f"2.6.0.dev2024110{day}" for day in (1, 2, 4, 5)]
+H100, T4 = Gpu("a", "NVIDIA H100 80GB HBM3", "9.0"), Gpu("b", "Tesla T4", "7.5")
+
+
+def releases(axis, nightly=False):
+    return NIGHTS if nightly else KNOWN[axis]
+
+
+@pytest.mark.parametrize(
+    ("axis", "good", "bad", "listed", "between"),
+    [
+        ("torch", "2.0.0", "2.10.0", [], ["2.0.1", "2.1.0", "2.1.2", "2.2.0"]),
+        ("torch", "2.0.1+cu118", "2.1.2+cu118", [], ["2.1.0+cu118"]),
+        ("torch", "/w/torch-2.0.1-py3-none-any.whl", "2.1.2", [], ["2.1.0"]),
+        ("torch", NIGHTS[0], NIGHTS[3], [], NIGHTS[1:3]),
+        ("torch", "2.2.0", NIGHTS[2], [], NIGHTS[:2]),
+        ("python", "3.9", "3.12", [], ["3.10", "3.11"]),
+        ("cudnn", "8.5", "8.9", [], ["8.6.0"]),
+        ("packages.a", "1.0", "1.2", [], ["1.1.0", "1.1.1"]),
+        ("params.batch", "9", "13", ["9"], ["10", "11", "12"]),
+        ("params.batch", "8", "64", ["32", "8", "16", "128"], ["16", "32"]),
+        ("params.rate", "0.1", "0.9", [], []),
+        ("image", "a", "d", ["a", "c", "b", "d", "e"], ["c", "b"]),
+        ("env.MODE", None, "on", [], []),
+    ],
+)
+def test_the_values_between_two_ends(axis, good, bad, listed, between):
+    assert candidates.between(axis, good, bad, listed, releases) == between
+    assert candidates.between(axis, bad, good, listed, releases) == between[::-1]
+
+
+def test_too_many_integers_are_refused():
+    with pytest.raises(BadInput, match="list those to try"):
+        candidates.between("params.n", "0", "1000000000", [], releases)
+
+
+@pytest.mark.parametrize(
+    ("written", "release"),
+    [
+        ("2.1", "2.1.2"),
+        ("2.1+cu118", "2.1.2+cu118"),
+        ("latest", "2.10.0"),
+        ("nightly", NIGHTS[3]),
+        ("==2024-11-04", NIGHTS[2]),
+    ],
+)
+def test_an_end_is_one_release(written, release):
+    assert candidates.exact("torch", written, releases) == release
+
+
+def test_a_day_with_no_nightly_names_those_there_are():
+    with pytest.raises(ValueError, match=f"from {NIGHTS[0]} to {NIGHTS[3]}"):
+        candidates.exact("torch", "==2024-11-03", releases)
+
+
+def test_a_series_sorts_as_its_newest_release():
+    written = ["nightly", "2.1", "2.10.0", "latest", "2.1.0", "2.2.0"]
+    assert candidates.in_order("torch", written) == [
+        *("2.1.0", "2.1", "2.2.0", "2.10.0", "latest", "nightly")
+    ]
+
+
+class TestDrivers:
+    def test_only_those_that_run_the_gpu_and_the_cuda_are_offered(self):
+        def branches(gpu, cuda):
+            between = Drivers((), (), gpu).between("400", "600", cuda)
+            assert set(between) <= set(catalog.releases())
+            return [int(driver.partition(".")[0]) for driver in between]
+
+        assert min(branches(T4, None)) < 450
+        assert min(branches(T4, "12.1")) == 525
+        assert min(branches(T4, "13.0")) == 580
+        assert min(branches(H100, "10.2")) >= 520
+
+    def test_a_series_is_the_driver_at_hand_or_else_its_newest(self):
+        newest = [each for each in catalog.releases() if each.startswith("550.")][-1]
+        assert Drivers(("535.104.05",), (), T4).exact("550", None) == newest
+        assert Drivers(("550.54.14",), (), T4).exact("550", None) == "550.54.14"
+        assert Drivers(("550.90.07",), ("550.54.14",), T4).exact("550", None) == "550.54.14"
+
+    def test_a_release_is_not_one_that_begins_like_it(self):
+        assert not Drivers(("575.64.03",), (), T4).is_installed("575.64")
+        assert Drivers(("575.64.03",), (), T4).is_installed("575")
+
+    def test_a_search_keeps_to_one_kind_of_machine(self):
+        hosts = [Host((T4,), "535.1"), Host((T4,), "550.1"), Host((H100,), "550.1")]
+        assert like_machines(hosts[:2], [{"torch": "1"}]) == [
+            {"driver": d} for d in ("535.1", "550.1")
+        ]
+        assert like_machines(hosts, [{"driver": "535.1"}, {"driver": "550.1"}]) == [
+            {"gpu": T4.name}
+        ]
+        assert like_machines(hosts[:1], [{"torch": "1"}]) == [{}]

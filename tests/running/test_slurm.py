@@ -1,0 +1,96 @@
+"""A real Slurm of two nodes. Only the driver is a STAND-IN."""
+
+import json
+import signal
+import subprocess
+
+import pytest
+
+from tests.stand_ins.driver import StandInDriver
+from tests.support.cli import CUDA_CALLS, wait_until
+from tests.support.driver_bugs import LAUNCH, failing_from
+
+pytestmark = pytest.mark.xdist_group("slurm")
+OLD, NEW = "535.104.05", "535.104.12"
+GPU = {"device": "gpu", "files": [CUDA_CALLS]}
+
+
+@pytest.fixture(autouse=True)
+def nodes(cli, cluster, stand_in_library):
+    cli.env |= cluster.env
+    for node, version in (("a", OLD), ("b", NEW)):
+        StandInDriver(stand_in_library, cluster.driver_folder(node), version=version)
+    yield
+    for node in "ab":
+        cluster.restore_node(node)
+    wait_until(lambda: not cluster.jobs(), 30)
+
+
+def waiting_on(node, marker):
+    return (
+        f"{LAUNCH}import os, time\n"
+        f"if os.environ['SLURMD_NODENAME'] == '{node}' and not os.path.exists('{marker}'):\n"
+        f"    open('{marker}', 'w').close(); time.sleep(600)"
+    )
+
+
+def test_stacks_are_built_here_and_cells_go_to_the_node_with_their_driver(cli):
+    cli.runtime = "auto"
+    matrix = {"driver": [OLD, NEW, "570"]}
+    outcome = cli.run(failing_from(NEW), "--slurm", matrix=matrix, repeat=2, **GPU)
+    assert outcome.json["runtime"] == "venv"
+    assert [(cell["verdict"], cell["host"], cell["attempts"]) for cell in outcome.cells] == [
+        *(("passed", "a", 2), ("reproduced", "b", 2), ("untested", None, 0))
+    ]
+    assert [cell["observed"]["driver"] for cell in outcome.cells[:2]] == [OLD, NEW]
+
+
+def test_a_bisection_of_drivers_needs_no_reboot(cli):
+    ends = (f"--good=driver={OLD}", f"--bad=driver={NEW}", "--steady")
+    outcome = cli.bisect(failing_from(NEW), *ends, "--slurm", **GPU)
+    assert (outcome.json["status"], outcome.boundaries) == ("found", [("driver", OLD, NEW)])
+
+
+@pytest.mark.parametrize("flag", ["--slurm-partition=late", "--slurm-constraint=new"])
+def test_it_submits_by_partition_or_constraint_within_the_time_limit(cli, flag):
+    code = "import os; assert os.environ['SLURM_CPUS_PER_TASK'] == '2'"
+    cell = cli.run(code, flag, "--slurm-option=--cpus-per-task=2", timeout=7200).cell
+    assert (cell["verdict"], cell["host"]) == ("passed", "b")
+
+
+def test_a_job_that_slurm_refuses_is_an_error_with_its_words(cli):
+    outcome = cli.run("pass", "--slurm-option=--gres=gpu:9")
+    assert (outcome.code, outcome.verdicts) == (3, ["error"])
+    assert "Requested node configuration is not available" in outcome.cell["reason"]
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_an_interruption_cancels_our_jobs_and_no_others(cli, cluster, number):
+    marker = cli.folder / "started"
+    theirs = ["sbatch", "--parsable", "--hold", "--output=/dev/null", "--wrap=true"]
+    other = subprocess.check_output(theirs, env=cli.env, text=True).strip()
+    path = cli.write(waiting_on("a", marker), matrix={"env": {"N": [1, 2]}}, **GPU)
+    process = cli.start(*cli.arguments(path, "--slurm-constraint=old"))
+    wait_until(marker.exists)
+    process.send_signal(number)
+    process.communicate()
+    assert process.returncode == (130 if number == signal.SIGINT else -number)
+    wait_until(lambda: cluster.jobs().keys() == {other}, 30)
+    subprocess.run(["scancel", other], env=cli.env, check=True)
+
+
+@pytest.mark.parametrize("end", ["node fails", "job is cancelled"])
+def test_a_job_that_ends_under_a_cell_is_no_failure_of_the_code(cli, cluster, end):
+    marker = cli.folder / "started"
+    path = cli.write(waiting_on("b", marker), matrix={"env": {"N": [1, 2]}}, **GPU)
+    only = ["--slurm-constraint=new"] if end == "job is cancelled" else []
+    process = cli.start(*cli.arguments(path, "--slurm", "--jobs=1", *only))
+    wait_until(lambda: marker.exists() or process.poll() is not None)
+    if only:
+        subprocess.run(["scancel", *cluster.jobs()], env=cli.env, check=True)
+    else:
+        cluster.fail_node("b")
+    stdout, stderr = process.communicate()
+    assert ("starts again" if only else "node b was lost") in stderr
+    ran = [(cell["verdict"], cell["host"]) for cell in json.loads(stdout)["cells"]]
+    assert ran == [("passed", "b" if only else "a")] * 2

@@ -144,7 +144,7 @@ class Bisector:
     def _boundary(self, found: Conviction, given: Axes) -> Boundary:
         axis, good, bad = found.axis, found.crossing.good, found.crossing.bad
         skipped = [cell[axis] for cell in found.crossing.skipped]
-        if any(good[other] != bad[other] for other in found.undecided):
+        if not found.is_alone:
             skipped = self._between(axis, good, bad)
         return conclusion.boundary_of(self._lab, found, skipped, given)
 

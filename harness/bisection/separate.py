@@ -19,7 +19,7 @@ def separate(
     """For each part that the step moved: what was found of it, and its own boundaries."""
     for part in _PARTS:
         axis, good, bad = step.axis, step.crossing.good, step.crossing.bad
-        if axis not in (*FRAMEWORKS, "cuda") or part in bad or not step.is_exact:
+        if axis not in (*FRAMEWORKS, "cuda") or part in bad or not step.is_alone:
             continue
         before, after = _version_of(lab, good, part), _version_of(lab, bad, part)
         if not (before and after) or before == after:
@@ -30,7 +30,7 @@ def separate(
         lab.added_axes += (part,)
         holds = examiner.fails(bad) and examiner.fails(good) is False
         found = convict(examiner, good, bad, values) if holds else []
-        told_apart = [each for each in found if _differs_only_in_its_axis(each)]
+        told_apart = [each for each in found if each.is_alone]
         yield (
             f"{moved}. {_finding(told_apart, axis, part)}",
             [each for each in told_apart if each.axis == part],
@@ -44,11 +44,6 @@ def _version_of(lab: CellLab, cell: Axes, part: str) -> str | None:
     return version and versions.leading(version, _PARTS[part])
 
 
-def _differs_only_in_its_axis(found: Conviction) -> bool:
-    good, bad = found.crossing.good, found.crossing.bad
-    return {**good, found.axis: bad[found.axis]} == bad
-
-
 def _finding(found: list[Conviction], axis: str, part: str) -> str:
     name, title = TITLES.get(axis, axis), TITLES[part]
     guilty = {each.axis: each.crossing.bad for each in found}
@@ -56,7 +51,7 @@ def _finding(found: list[Conviction], axis: str, part: str) -> str:
         return f"It takes both: with either {name} or {title} as it was, the code passes."
     if part in guilty:
         held = f"{name} {guilty[part][axis]}"
-        return f"{title} is the cause: the code both passes and fails with {held}."
+        return f"The failure follows {title}: the code both passes and fails with {held}."
     if axis in guilty:
         held = f"{title} {guilty[axis][part]}"
         return f"That is not the cause: the step is the same with {held} on both sides."

@@ -19,9 +19,14 @@ class Conviction:
     undecided: tuple[str, ...] = ()  # the axes that could be neither cleared nor convicted
 
     @property
-    def is_exact(self) -> bool:
+    def is_alone(self) -> bool:
+        """Whether its two cells differ in no other axis."""
         good, bad = self.crossing.good, self.crossing.bad
-        return not self.crossing.skipped and {**good, self.axis: bad[self.axis]} == bad
+        return {**good, self.axis: bad[self.axis]} == bad
+
+    @property
+    def is_exact(self) -> bool:
+        return self.is_alone and not self.crossing.skipped
 
 
 def convict(examiner: Examiner, good: Axes, bad: Axes, values: Values) -> list[Conviction]:

@@ -46,6 +46,26 @@ def test_the_measured_outcomes(cli, use, where, name):
 
 
 @full
+def test_a_bisection_finds_the_one_release_in_which_integer_division_raises(cli, use):
+    use("docker")
+    flags = ("--axis", "torch=1.1.0..1.9.0")
+    outcome = cli(*cli.arguments("scenarios/integer_division.yaml", *flags, command="bisect"))
+    assert outcome.boundaries == [("torch", "1.5.1", "1.6.0"), ("torch", "1.7.0", "1.6.0")]
+
+
+@full
+def test_a_bisection_convicts_torch_and_numpy_2_together(cli, use):
+    use("venv")
+    flags = ["--good=torch=2.3.0", "--good=packages.numpy=1.26.4"]
+    flags += ["--bad=torch=2.2.2", "--bad=packages.numpy=2.0.0"]
+    outcome = cli(*cli.arguments("scenarios/numpy_2.yaml", *flags, command="bisect"))
+    assert [(each["axis"], each["given"]) for each in outcome.json["boundaries"]] == [
+        ("torch", {"packages.numpy": "2.0.0"}),
+        ("packages.numpy", {"torch": "2.2.2"}),
+    ]
+
+
+@full
 def test_one_in_podman(cli, use):
     use("podman")
     check(cli, "empty_batch_segfault")

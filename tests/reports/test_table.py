@@ -85,3 +85,22 @@ def test_any_matrix_fits_80_columns_shows_every_cell_and_stays_text(axes, reason
     assert max(map(cell_len, text.splitlines())) <= 80
     assert not set(text) & {"\x1b", "\r"}
     assert text.split("\n\n")[1].count("timeout") == len(cells)
+
+
+def test_it_says_what_the_fewest_clean_attempts_rule_out():
+    def passed(n, attempts):
+        return result("passed", {"params.n": n}, attempts=attempts, rules_out=0.5)
+
+    steady = result("reproduced", {"params.n": "0"}, attempts=1, hits=1)
+    said = table([passed("1", 10), passed("2", 20)])
+    assert "10 clean attempts rule out a failure rate above 26%" in said
+    assert "1 clean attempt rules out" in table([passed("1", 1)])
+    assert "clean attempt" not in table([passed("1", 1), steady])
+
+
+def test_cells_that_met_different_drivers_show_them():
+    cells = [
+        result(verdict, {"params.n": n}, observed={"driver": driver, "gpu": "Tesla T4"})
+        for verdict, n, driver in [("passed", "1", "535.1"), ("reproduced", "2", "550.1")]
+    ]
+    assert "driver  params.n  verdict\n535.1   1         passed" in table(cells)

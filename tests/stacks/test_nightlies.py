@@ -111,3 +111,15 @@ def test_a_cell_records_the_commit_of_its_build(cli, use, nightlies):
 def test_uv_tells_the_address_of_an_index(tmp_path, releases):
     context = Context(Settings(tmp_path, network=Network(index=releases.url)))
     assert uv.index_used(context, "helper", []) == releases.url
+
+
+@x86_64_only
+def test_a_bisection_of_them_ends_with_the_commits_on_both_sides(cli, use, nightlies):
+    use("venv")
+    snippet = "import torch; assert torch.__version__ < '2.6.0.dev20241102'"
+    ends = ("--good", "torch=2024-10-30", "--bad", "torch=nightly", "--steady")
+    outcome = cli.bisect(snippet, *ends)
+    assert outcome.boundaries == [("torch", "2.6.0.dev20241101", "2.6.0.dev20241102")]
+    [found] = outcome.json["boundaries"]
+    assert (found["good_commit"], found["bad_commit"]) == ("c0ffee20241101", "c0ffee20241102")
+    assert found["compare"].endswith("/compare/c0ffee20241101...c0ffee20241102")

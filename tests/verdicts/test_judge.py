@@ -158,6 +158,14 @@ def test_the_driver_is_the_hosts_and_an_unsealed_stack_may_use_the_systems_cuda(
     )
 
 
+def test_a_libcuda_other_than_the_driver_asked_for_is_an_error():
+    def verdict(libcuda):
+        return judge(attempt(libraries=(libcuda,)), replace(case(), driver="535")).verdict
+
+    assert verdict("/usr/lib/libcuda.so.535.104.05") == verdict("/wsl/libcuda.so.1.1") == "passed"
+    assert verdict("/usr/local/cuda/compat/libcuda.so.550.54.14") == "error"
+
+
 def test_a_stack_is_held_to_its_request():
     request = StackRequest(
         "x86_64", "3.1", "torch", "2.3", "12.1", "8.9.7", packages=(("numpy", "2"),)

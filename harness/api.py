@@ -105,7 +105,9 @@ def bisect(
         scenario = goals.with_its_values(scenario, question)
         goal = goals.goal_of(question, _cells([scenario], selection, resolver), releases)
         _save(context, selection)
-        series = f"-bisect-{goals.name_of(question, sorted(selection.only))}"
+        series = (
+            f"-bisect-{goals.name_of(question, sorted(selection.only), how.machines.are_remote)}"
+        )
         path = how.out or folder.default_path(context.settings.home, [scenario], True, series)
         ends = [Cell(scenario, end) for base in goal.bases for end in goal.ends(*base)]
         with _scheduler(context, resolver, replace(how, resume=False), path, ends) as scheduler:

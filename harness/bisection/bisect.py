@@ -7,12 +7,12 @@ from dataclasses import replace
 from harness.bisection import candidates, conclusion
 from harness.bisection.candidates import Value
 from harness.bisection.drivers import Drivers, Waiting, like_machines
-from harness.bisection.goal import Goal, Question, condition
-from harness.bisection.lab import CellLab
+from harness.bisection.goal import Goal, Question
+from harness.bisection.lab import CellLab, NoHostLeft
 from harness.bisection.memory import Memory
 from harness.bisection.separate import separate
 from harness.errors import BadInput
-from harness.model import Axes, Choice, Scenario
+from harness.model import Axes, Scenario
 from harness.outcomes import Bisection, Boundary
 from harness.running.scheduler import Scheduler
 from harness.scenario.matrix import Releases
@@ -44,13 +44,16 @@ class Bisector:
         here = not scheduler.fleet.is_remote
         gpu = next((gpu for host in hosts for gpu in host.gpus), memory.state.gpu) if here else None
         memory.change(gpu=gpu, by_hand=gpu is not None and "driver" in goal.searched)
-        batches = memory.batches(hosts)
+        batches = memory.batches(hosts, any_driver="driver" in goal.searched)
         tried = ((batch.observed or {}).get("driver") for batch in batches)
-        installed = tuple(host.driver for host in hosts if host.driver)
-        self._drivers = Drivers(installed, tuple(filter(None, tried)), gpu)
-        skips = (condition("--skip", written, scenario) for written in memory.state.skips)
-        choices = [Choice({axis: tuple(values)}) for axis, values in skips]
-        self._lab = CellLab(scheduler, scenario, memory, self._drivers, choices)
+        named = (*goal.listed.get("driver", ()), goal.good.get("driver"), goal.bad.get("driver"))
+        self._drivers = Drivers(
+            installed=tuple(host.driver for host in hosts if host.driver),
+            tried=tuple(filter(None, tried)),
+            gpu=gpu,
+            named=tuple(filter(None, named)),
+        )
+        self._lab = CellLab(scheduler, scenario, memory, self._drivers, goal)
         self._lab.recall(batches)
         # A measured cell already has its rounds, and its own test against noise.
         usual = Rigour(question.confidence, scenario.repeat)
@@ -63,13 +66,16 @@ class Bisector:
             outcome = self._along(self._goal.axis) if self._goal.axis else self._between_ends()
         except Waiting as waiting:
             outcome = self._waiting(waiting.driver)
+        except NoHostLeft as error:
+            summary = f"it stopped, since {error}. The same command goes on"
+            outcome = Bisection("none", summary, incomplete=True)
         self._memory.change(finished=outcome.status != "waiting" and not outcome.incomplete)
         hits, attempts = self._examiner.rate
         return replace(outcome, hits=hits, attempts=attempts, not_run=self._not_run())
 
     def _between_ends(self) -> Bisection:
         pairs = [
-            (self._on_a_driver({**good, **pin}), self._on_a_driver({**bad, **pin}))
+            self._on_drivers({**good, **pin}, {**bad, **pin})
             for good, bad in (self._goal.ends(*base) for base in self._goal.bases)
             for pin in self._pins([good, bad])
         ]
@@ -90,7 +96,7 @@ class Bisector:
         lines: list[list[Axes]] = [
             [{axis: value, **base, **pin} for value in self._in_order(axis, base, values)]
             for base, values in self._goal.bases
-            for pin in self._pins([base], but=axis)
+            for pin in self._pins([base])
         ]
         self._lines += [(axis, cells) for cells in lines]
         found = [
@@ -128,13 +134,15 @@ class Bisector:
                 boundaries += [self._boundary(part, given) for part in parts]
         del self._lines[searched:]
         for each in boundaries:
-            if absent := [d for d in each.skipped if d in self._lab.absent_drivers]:
+            skipped = each.skipped if each.axis == "driver" else ()
+            if absent := [d for d in skipped if d and self._drivers.is_absent(d)]:
                 middle = absent[len(absent) // 2]
                 notes.append(
                     f"No host has a driver between them. One with {middle} would tell most."
                 )
+        is_exact = all(e.is_exact and not conclusion.confounders(self._lab, e) for e, _ in found)
         return Bisection(
-            "found" if all(each.is_exact for each, _ in found) else "range",
+            "found" if is_exact else "range",
             conclusion.summary_of(boundaries),
             tuple(boundaries),
             incomplete,
@@ -157,13 +165,8 @@ class Bisector:
         if axis != "driver":
             listed = self._goal.listed.get(axis, ())
             return candidates.between(axis, good[axis], bad[axis], listed, self._releases)
-        drivers = self._drivers.between(good[axis] or "", bad[axis] or "", self._lab.cuda_of(bad))
-        if not self._lab.by_hand:
-            self._lab.absent_drivers |= {*drivers} - {
-                *self._drivers.installed,
-                *self._drivers.tried,
-            }
-        return [*drivers]
+        cuda = self._lab.cuda_of(bad)
+        return [*self._drivers.between(good[axis] or "", bad[axis] or "", cuda)]
 
     def _in_order(self, axis: str, base: Axes, values: Sequence[Value]) -> list[Value]:
         if axis == "driver":
@@ -171,21 +174,25 @@ class Bisector:
             values = spread = self._drivers.spread(written, self._lab.cuda_of(base))
             if not spread:
                 raise BadInput(f"no driver in {', '.join(written)} can run this GPU and this CUDA")
-            if not self._lab.by_hand:
-                present = {*written, *self._drivers.installed, *self._drivers.tried}
-                self._lab.absent_drivers |= {*spread} - present
         return candidates.in_order(axis, values)
 
-    def _pins(self, ends: Sequence[Axes], but: str = "") -> list[Axes]:
-        if not self._scheduler.fleet.is_remote:
-            return [{}]
-        return like_machines(self._hosts, [{**end, but: None} for end in ends])
+    def _pins(self, ends: Sequence[Axes]) -> list[Axes]:
+        is_remote = self._scheduler.fleet.is_remote
+        return like_machines(self._hosts, ends, self._goal.searched) if is_remote else [{}]
+
+    def _on_drivers(self, good: Axes, bad: Axes) -> tuple[Axes, Axes]:
+        if "driver" not in self._goal.searched:
+            return good, bad
+        good, bad = self._on_a_driver(good), self._on_a_driver(bad)
+        if good == bad:
+            raise BadInput(f"both ends stand for driver {bad['driver']}; name two releases")
+        return good, bad
 
     def _on_a_driver(self, end: Axes) -> Axes:
-        if "driver" not in self._goal.searched:
-            return end
         cuda = self._lab.cuda_of(end)
-        driver = self._drivers.exact(end["driver"] or "", cuda)
+        driver = self._drivers.exact(
+            end["driver"] or "", cuda, lambda each: self._goal.is_skipped({"driver": each})
+        )
         if self._lab.by_hand and (refusal := self._drivers.refusal(driver, cuda)):
             raise BadInput(f"driver {driver} can't be an end: {refusal}")
         return {**end, "driver": driver}
@@ -197,13 +204,15 @@ class Bisector:
                 self._examiner.fails({**bad, "driver": driver})
 
     def _waiting(self, driver: str) -> Bisection:
+        is_an_end = driver in (self._goal.good.get("driver"), self._goal.bad.get("driver"))
+        instead = "name another end" if is_an_end else f"add --skip driver={driver}"
         return Bisection(
             "waiting",
             f"install driver {driver}, reboot, and run the same command again",
             next_driver=driver,
             notes=(
                 *self._progress(),
-                f"If that driver can't be installed, add --skip driver={driver}.",
+                f"If that driver can't be installed, {instead}.",
             ),
         )
 

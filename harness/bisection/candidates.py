@@ -42,9 +42,11 @@ def between(
 ) -> list[Value]:
     """From the one next to `good`. `listed` are the scenario's own values."""
     if good and bad and axes.is_versioned(axis):
-        is_nightly = any(versions.night_of(str(_version(end))) for end in (good, bad))
-        pool = list(releases(axis, nightly=True) if is_nightly else releases(axis))
-        pool = pool if is_nightly else _as_releases(axis, versions.in_range(">=0", pool))
+        nightly = [versions.night_of(str(_version(end))) for end in (good, bad)]
+        pool = list(releases(axis, nightly=True)) if any(nightly) else []
+        if not all(nightly):
+            # An index keeps only its recent nightlies, so releases have to lead up to them.
+            pool += _as_releases(axis, versions.in_range(">=0", releases(axis)))
         # An end such as Python 3.9 is all of its series.
         series = [end for end in (good, bad) if versions.is_series(end) and end not in pool]
         pool = [each for each in pool if not any(versions.fits(end, each) for end in series)]
@@ -65,8 +67,17 @@ def versions_between(good: str, bad: str, pool: Iterable[str]) -> list[str]:
     return [inside[key] for key in sorted(inside, reverse=_version(good) > _version(bad))]
 
 
+def integers(axis: str, first: int, last: int) -> list[str]:
+    if last - first > _MOST_INTEGERS:
+        raise BadInput(
+            f"over {_MOST_INTEGERS:,} values of {axis} lie between {first} and {last}; list those "
+            "to try in the scenario"
+        )
+    return list(map(str, range(first, last + 1)))
+
+
 def in_order(axis: str, values: Iterable[Value]) -> list[Value]:
-    """Versions from the oldest, and other values as they are listed."""
+    """Versions from the oldest, numbers from the least, and other values as they are listed."""
 
     def place(value: Value) -> tuple[object, ...]:
         if value in versions.MOVING:
@@ -75,7 +86,12 @@ def in_order(axis: str, values: Iterable[Value]) -> list[Value]:
         newest = (math.inf,) if versions.is_series(value or "") else ()
         return ((*version.release, *newest), version)
 
-    return sorted(values, key=place) if axes.is_versioned(axis) else list(values)
+    values = list(values)
+    if axes.is_versioned(axis):
+        return sorted(values, key=place)
+    if all(_NUMBER.fullmatch(value or "") for value in values):
+        return sorted(values, key=lambda value: float(value or 0))
+    return values
 
 
 def is_later(axis: str, one: Value, other: Value) -> bool | None:
@@ -108,12 +124,8 @@ def _as_releases(axis: str, pool: Sequence[str]) -> list[str]:
 def _numbers_between(axis: str, good: str, bad: str, listed: Sequence[Value]) -> list[str]:
     low, high = sorted(map(float, (good, bad)))
     numbers = [each for each in listed if each and _NUMBER.fullmatch(each)]
-    inside = [each for each in numbers if low < float(each) < high]
+    # A single value is the scenario's default, and no list of those that matter.
+    inside = [each for each in numbers if low < float(each) < high and len(numbers) > 1]
     if not inside and all(re.fullmatch(r"-?\d+", end) for end in (good, bad)):
-        if high - low > _MOST_INTEGERS:
-            raise BadInput(
-                f"over {_MOST_INTEGERS:,} values of {axis} lie between {good} and {bad}; list "
-                "those to try in the scenario"
-            )
-        inside = list(map(str, range(int(low) + 1, int(high))))
+        inside = integers(axis, *sorted(map(int, (good, bad))))[1:-1]
     return sorted(inside, key=float, reverse=float(good) > float(bad))

@@ -3,12 +3,15 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from harness import versions
 from harness.bisection import candidates
 from harness.bisection.candidates import Value
+from harness.bisection.drivers import MACHINE
 from harness.bisection.lab import CellLab
 from harness.bisection.separate import TITLES
+from harness.catalog.drivers import plain_name
 from harness.diagnosis import changes
-from harness.model import Axes, CellResult, Verdict
+from harness.model import FRAMEWORKS, Axes, CellResult, Verdict
 from harness.outcomes import Boundary
 from harness.running.planning import Planned
 from harness.search.convict import Conviction
@@ -44,7 +47,7 @@ def boundary_of(lab: CellLab, found: Conviction, skipped: Sequence[Value], given
         bad=crossing.bad[axis],
         skipped=tuple(skipped),
         given={**given, **found.given},
-        undecided=found.undecided,
+        undecided=tuple(dict.fromkeys([*found.undecided, *confounders(lab, found)])),
         direction=None if is_later is None else "break" if is_later else "fix",
         confidence=crossing.confidence and int(crossing.confidence * 1000) / 1000,
         good_cell=good.id,
@@ -86,10 +89,26 @@ def doubts(lab: CellLab, found: Conviction) -> Iterator[str]:
     elif found.undecided:
         held = axes_text({axis: bad[axis] for axis in found.undecided})
         yield f"It was found with {held}; whether it takes that too could not be tried."
-    results = [lab.result(good), lab.result(bad)]
-    models = [(each.observed or {}).get("gpu") for each in results if each]
-    if found.axis != "gpu" and all(models) and models[0] != models[1]:
-        yield f"The two sides ran on different GPUs, {models[0]} and {models[1]}."
+    for fact, (one, other) in confounders(lab, found).items():
+        yield f"It may be the {fact} instead: the good side had {one}, and the bad one {other}."
+    nightly = [bool(versions.night_of(cell[found.axis] or "")) for cell in (good, bad)]
+    if found.axis in FRAMEWORKS and nightly[0] != nightly[1]:
+        yield "The index has no nightly between them; it keeps only recent ones."
+
+
+def confounders(lab: CellLab, found: Conviction) -> dict[str, tuple[str, str]]:
+    """What differed between the machines of the two sides, though no axis asked for that."""
+    good, bad = found.crossing.good, found.crossing.bad
+    seen = [(result and result.observed) or {} for result in map(lab.result, (good, bad))]
+    pairs = {fact: [each.get(fact) for each in seen] for fact in MACHINE}
+    return {
+        fact: (one, other)
+        for fact, (one, other) in pairs.items()
+        if one
+        and other
+        and plain_name(one) != plain_name(other)
+        and good.get(fact) == bad.get(fact)
+    }
 
 
 def why_not(lab: CellLab, good: Axes, bad: Axes) -> tuple[str, bool]:

@@ -1,6 +1,6 @@
 """The driver as an axis. No cell can choose it: a host has it, or the user installs it. No I/O."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from harness import versions
@@ -9,6 +9,8 @@ from harness.catalog import drivers as catalog
 from harness.errors import Unavailable
 from harness.hosts import placement
 from harness.model import Axes, Gpu, Host
+
+MACHINE = ("driver", "gpu")
 
 
 class Waiting(Exception):
@@ -23,15 +25,16 @@ class Waiting(Exception):
 class Drivers:
     installed: tuple[str, ...]
     tried: tuple[str, ...]  # before a reboot
-    gpu: Gpu | None  # that a driver which the user installs must run
+    gpu: Gpu | None  # that a driver which the user installs must run; None where none will be
+    named: tuple[str, ...] = ()  # by the user
 
-    def exact(self, written: str, cuda: str | None) -> str:
+    def exact(self, written: str, cuda: str | None, is_skipped: Callable[[str], bool]) -> str:
         """Any release of a series will do, so it is one that is at hand, or else the newest."""
-        if written in catalog.releases():
+        at_hand = (*self.tried, *self.installed)
+        if written in at_hand or (self.gpu and written in catalog.releases()):
             return written
-        at_hand = [d for d in (*self.tried, *self.installed) if versions.fits(written, d)]
-        usable = [d for d in self.usable(cuda) if versions.fits(written, d)]
-        return next(iter([*at_hand, *reversed(usable)]), written)
+        known = [*at_hand, *(reversed(self.usable(cuda)) if self.gpu else ())]
+        return next((d for d in known if versions.fits(written, d) and not is_skipped(d)), written)
 
     def usable(self, cuda: str | None) -> list[str]:
         known = {*catalog.releases(), *self.installed, *self.tried}
@@ -52,6 +55,14 @@ class Drivers:
             return wanted in self.installed  # 575.64 is not 575.64.03.
         return any(versions.fits(wanted, driver) for driver in self.installed)
 
+    def is_absent(self, driver: str) -> bool:
+        """Whether it is only the catalog's, and no host has it or will."""
+        return not self.gpu and driver not in (*self.installed, *self.tried, *self.named)
+
+    def is_another(self, wanted: str, actual: str) -> bool:
+        """A driver that only begins like a release meets the cell, but is not that release."""
+        return wanted != actual and wanted in (*self.installed, *catalog.releases())
+
     def refusal(self, driver: str, cuda: str | None) -> str | None:
         """One that was seen to drive the GPU is asked itself, when a cell runs on it."""
         if driver in (*self.installed, *self.tried):
@@ -60,23 +71,23 @@ class Drivers:
         return catalog.refusal(driver, name, capability, cuda)
 
 
-def like_machines(hosts: Sequence[Host], ends: Sequence[Axes]) -> list[Axes]:
+def like_machines(
+    hosts: Sequence[Host], ends: Sequence[Axes], searched: Sequence[str]
+) -> list[Axes]:
     """The axes that keep a search to hosts of one kind, so that only what it changes differs."""
-    kinds = [{"driver": host.driver, "gpu": model} for host in hosts for model in host.models]
-    facts = [
-        fact
-        for fact in ("driver", "gpu")
-        if fact not in ends[0] and len({kind[fact] for kind in kinds}) > 1
-    ]
+    fixed = {axis: value for axis, value in ends[0].items() if axis not in searched}
+    kinds = [{"driver": h.driver, "gpu": gpu.name} for h in hosts for gpu in _fitting(h, fixed)]
+    facts = [f for f in MACHINE if f not in searched and len({kind[f] for kind in kinds}) > 1]
     pins = {tuple((fact, kind[fact]) for fact in facts if kind[fact]) for kind in kinds}
-    found = [dict(pin) for pin in sorted(pins)]
-    return [pin for pin in found if all(_is_met(hosts, {**e, **pin}) for e in ends)] or [{}]
+    return [
+        pin
+        for pin in map(dict, sorted(pins))
+        if all(any(_fitting(host, {**end, **pin}) for host in hosts) for end in ends)
+    ] or [{}]
 
 
-def _is_met(hosts: Sequence[Host], cell: Axes) -> bool:
-    for host in hosts:
-        try:
-            return bool(placement.place(host, cell, None))
-        except Unavailable:
-            continue
-    return False
+def _fitting(host: Host, cell: Axes) -> tuple[Gpu, ...]:
+    try:
+        return placement.place(host, cell, None)
+    except Unavailable:
+        return ()

@@ -3,16 +3,15 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 from harness import versions
-from harness.bisection import candidates
+from harness.bisection import candidates, flags
 from harness.bisection.candidates import Value
 from harness.errors import BadInput
 from harness.files import digest
 from harness.model import FRAMEWORKS, Axes, Cell, Choice, Scenario
 from harness.scenario import axes
-from harness.scenario.matrix import Releases, read_condition
+from harness.scenario.matrix import Releases
 from harness.text import likely_fix, value_text
 from harness.verdicts import flaky
 
@@ -40,10 +39,14 @@ class Goal:
     bad: Axes = field(default_factory=dict)
     axis: str | None = None
     listed: Mapping[str, Sequence[Value]] = field(default_factory=dict)  # by the scenario
+    skips: Sequence[Choice] = ()
 
     @property
     def searched(self) -> list[str]:
         return [self.axis] if self.axis else [a for a in self.bad if self.bad[a] != self.good[a]]
+
+    def is_skipped(self, cell: Axes) -> bool:
+        return any(axes.fits(skip, cell) for skip in self.skips)
 
     def ends(self, base: Axes, values: Sequence[Value]) -> tuple[Axes, Axes]:
         if self.axis:
@@ -51,38 +54,30 @@ class Goal:
         return {**self.good, **base}, {**self.bad, **base}
 
 
-def name_of(question: Question, selection: Sequence[str]) -> str:
-    """The same for a command that goes on with it, whatever that skips."""
-    return digest(sorted(question.good), sorted(question.bad), question.axis, selection)[:6]
+def name_of(question: Question, *more: object) -> str:
+    """The same for a command that goes on with it. Other drivers as ends keep what reboots gave."""
+    parts = [question.good, question.bad, [question.axis or ""]]
+    kept = [sorted(re.sub(r"(?i)^(driver)=.*", r"\1", each) for each in part) for part in parts]
+    return digest(kept, more)[:6]
 
 
 def with_its_values(scenario: Scenario, question: Question) -> Scenario:
     """`--axis AXIS=VALUES` takes the place of the scenario's."""
     if not question.axis or "=" not in question.axis:
         return scenario
-    written = re.sub(r"=([\d.]*\d)\.\.(\d[\d.]*)$", r"=>=\1,<=\2", question.axis)
-    axis, values = condition("--axis", written, scenario)
-    if not axes.is_versioned(axis):
-        values = [_value("--axis", axis, each) for each in written.partition("=")[2].split(",")]
-    own = Choice({**scenario.matrix.axes.values, axis: tuple(values)}, "--axis")
-    return replace(scenario, matrix=replace(scenario.matrix, axes=own, include=()))
+    axis, values = flags.several_values("--axis", question.axis, scenario)
 
+    def changed(choice: Choice) -> Choice:
+        return Choice({**choice.values, axis: values}, "--axis")
 
-def condition(flag: str, written: str, scenario: Scenario) -> tuple[str, list[Value]]:
-    try:
-        axis, values = read_condition(written)
-    except ValueError as error:
-        raise BadInput(f"{flag} {written}: {error}") from error
-    return _as_the_scenario_has_it(axis, scenario), [
-        axes.wheel_location(v, Path.cwd()) if v and axis in FRAMEWORKS and axes.is_wheel(v) else v
-        for v in values
-    ]
+    matrix = scenario.matrix
+    if matrix.axes.values or not matrix.include:
+        return replace(scenario, matrix=replace(matrix, axes=changed(matrix.axes), include=()))
+    return replace(scenario, matrix=replace(matrix, include=tuple(map(changed, matrix.include))))
 
 
 def goal_of(question: Question, cells: Sequence[Cell], releases: Releases) -> Goal:
-    scenario = cells[0].scenario
-    for written in question.skip:
-        condition("--skip", written, scenario)
+    skips = [flags.several_values("--skip", each, cells[0].scenario) for each in question.skip]
     listed: dict[str, list[Value]] = {}
     for axis, value in dict.fromkeys(pair for cell in cells for pair in cell.axes.items()):
         listed.setdefault(axis, []).append(value)
@@ -93,14 +88,16 @@ def goal_of(question: Question, cells: Sequence[Cell], releases: Releases) -> Go
     for named in (end.keys() & set(FRAMEWORKS) for end in ends):
         if len(named) > 1:
             raise BadInput(f"a cell takes one framework, not {' and '.join(sorted(named))}")
-    return replace(goal, listed=listed)
+    for axis in (axis for axis in goal.bad if not axes.is_versioned(axis)):
+        # It refuses too many integers, which has to come before anything is run.
+        candidates.between(axis, goal.good[axis], goal.bad[axis], listed.get(axis, ()), releases)
+    for axis in (axis for axis, _ in skips if axis not in goal.searched):
+        raise BadInput(f"--skip: `{axis}` is not searched; {likely_fix(axis, goal.searched)}")
+    return replace(goal, listed=listed, skips=[Choice({axis: values}) for axis, values in skips])
 
 
 def _along(written: str, cells: Sequence[Cell]) -> Goal:
-    try:
-        axis = _as_the_scenario_has_it(axes.axis_name(written.partition("=")[0]), cells[0].scenario)
-    except ValueError as error:
-        raise BadInput(f"--axis {written}: {error}") from error
+    axis = flags.axis_of("--axis", written, cells[0].scenario)
     lines: dict[frozenset[tuple[str, Value]], tuple[Axes, list[Value]]] = {}
     for cell in (cell for cell in cells if axis in cell.axes):
         base = {name: value for name, value in cell.axes.items() if name != axis}
@@ -158,10 +155,10 @@ def _end(
 ) -> dict[str, Value]:
     end: dict[str, Value] = {}
     for written in conditions:
-        axis, values = condition(flag, written, scenario)
-        if axis in end or (len(values) > 1 and axes.is_versioned(axis)):
+        axis, value = flags.one_value(flag, written, scenario)
+        if axis in end:
             raise BadInput(f"{flag} {written}: an end has one value of `{axis}`")
-        end[axis] = _exact(flag, axis, values[0], releases)
+        end[axis] = _exact(flag, axis, value, releases)
     return end
 
 
@@ -172,16 +169,3 @@ def _exact(flag: str, axis: str, value: Value, releases: Releases) -> Value:
         return candidates.exact(axis, value, releases)
     except ValueError as error:
         raise BadInput(f"{flag} {axis}={value}: {error}") from error
-
-
-def _value(flag: str, axis: str, written: str) -> Value:
-    try:
-        return axes.axis_value(axis, None if written == "null" and "env." in axis else written)
-    except ValueError as error:
-        raise BadInput(f"{flag}: {error}") from error
-
-
-def _as_the_scenario_has_it(axis: str, scenario: Scenario) -> str:
-    choices = (scenario.matrix.axes, *scenario.matrix.include)
-    own = {axes.identity(name): name for choice in choices for name in choice.values}
-    return own.get(axes.identity(axis), axis)

@@ -1,20 +1,20 @@
 """Gives a search its answers: runs cells a few attempts at a time, and adds those up."""
 
 import contextlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 
-from harness.bisection.drivers import Drivers, Waiting
+from harness.bisection.drivers import MACHINE, Drivers, Waiting
+from harness.bisection.goal import Goal
 from harness.bisection.memory import Memory
 from harness.diagnosis.neighbours import is_of_the_stack
 from harness.errors import HarnessError, Unavailable
 from harness.files import digest
-from harness.model import Axes, Cell, CellResult, Choice, Scenario, Verdict
+from harness.model import Axes, Cell, CellResult, Scenario, Verdict
 from harness.reports.grid import verdict_text
 from harness.running.planning import Planned, Refused, plan_cell
 from harness.running.scheduler import Scheduler
-from harness.scenario.axes import fits
 from harness.search.examiner import Seen
 from harness.text import axes_text, counted
 from harness.verdicts import flaky
@@ -23,6 +23,10 @@ from harness.verdicts import flaky
 _BATCH_ATTEMPTS, _BATCH_SECONDS = 20, 600
 
 Key = frozenset[tuple[str, str | None]]
+
+
+class NoHostLeft(Exception):
+    """Every further cell would be an `error` too."""
 
 
 @dataclass
@@ -65,23 +69,27 @@ class CellLab:
         scenario: Scenario,
         memory: Memory,
         drivers: Drivers,
-        skips: Sequence[Choice],
+        goal: Goal,
     ) -> None:
         self.by_hand = memory.state.by_hand
-        self.absent_drivers: set[str] = set()  # that no host of a fleet has
         self.added_axes: tuple[str, ...] = ()  # by the search, to tell them from the framework
         self._scheduler = scheduler
         self._scenario = scenario
         self._memory = memory
         self._drivers = drivers
-        self._skips = skips
+        self._goal = goal
         self._plans: dict[Key, Planned | Refused] = {}
         self._records: dict[Key, Record] = {}
         self._by_stack: dict[str, Record] = {}
         self._with_repeat = cache(lambda n: replace(scenario, repeat=n, stops_at_a_failure=True))
 
-    def recall(self, batches: Iterable[CellResult]) -> None:
+    def recall(self, batches: Sequence[CellResult]) -> None:
+        last = {batch.id: batch for batch in batches}
         for batch in batches:
+            # What gave no answer gets another try, unless that costs a reboot.
+            is_answer = batch.verdict and batch.verdict.is_answer
+            if not is_answer and (self.is_at_hand(batch.axes) or last[batch.id] is not batch):
+                continue
             plan = self.plan(batch.axes)
             if isinstance(plan, Planned) and batch.stack and batch.stack.id == plan.stack.id:
                 self._record_of(plan).batches.append(batch)
@@ -112,7 +120,8 @@ class CellLab:
         return record.result if record and record.batches else None
 
     def seen(self, cell: Axes) -> Seen:
-        if cell.get("driver") in self.absent_drivers or any(fits(s, cell) for s in self._skips):
+        driver = cell.get("driver")
+        if (driver and self._drivers.is_absent(driver)) or self._goal.is_skipped(cell):
             return Seen(spent=True)
         record = self._records.get(frozenset(cell.items()))
         return record.seen if record else Seen()
@@ -139,12 +148,19 @@ class CellLab:
             record.batches.append(self._scheduler.run_one(record.plan, axes_text(cell)))
         elif not (is_new and record.batches):
             record.batches.append(batch := self._run_batch(record, record.plan, most))
-            if batch.verdict and batch.verdict.is_answer:
-                self._memory.add(batch)
+            self._memory.add(batch)
             self._publish(record)
             where = f" on {batch.host}" if batch.host else ""
             said = f"{axes_text(cell)}: {verdict_text(record.result)}{where}"
             self._scheduler.context.progress.say(said)
+        if record.result.verdict is Verdict.ERROR and self._has_lost_its_hosts(record.plan):
+            raise NoHostLeft(record.result.reason)
+
+    def _has_lost_its_hosts(self, plan: Planned | Refused) -> bool:
+        """Where other cells go to other hosts, the search can do without this one's."""
+        is_spread = not set(MACHINE).isdisjoint(self._goal.searched)
+        own = plan if isinstance(plan, Planned) and not is_spread else None
+        return self._scheduler.fleet.is_lost_for(own)
 
     def _run_batch(self, record: Record, plan: Planned, most: int) -> CellResult:
         seconds = record.batches[-1].metrics.get("seconds") if record.batches else None
@@ -153,7 +169,13 @@ class CellLab:
         scenario = self._scenario
         scenario = scenario if scenario.has_metric_failure else self._with_repeat(attempts)
         cell = Cell(scenario, plan.cell.axes, self.added_axes)
-        return self._scheduler.run_aside(replace(plan, cell=cell))
+        batch = self._scheduler.run_aside(replace(plan, cell=cell))
+        wanted, actual = cell.axes.get("driver") or "", (batch.observed or {}).get("driver")
+        if "driver" in self._goal.searched and actual and self._drivers.is_another(wanted, actual):
+            return plan.result(
+                Verdict.UNTESTED, reason=f"no host has {wanted} itself, only {actual}"
+            )
+        return batch
 
     def _record_of(self, plan: Planned | Refused) -> Record:
         record = Record(plan)

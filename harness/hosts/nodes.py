@@ -32,7 +32,8 @@ class Node:
     gpus: int
     cpus: int
     minutes: float  # that a job may take
-    in_service: bool
+    in_service: bool  # it takes new jobs
+    is_down: bool  # its jobs have ended too
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,7 @@ def read(listing: str) -> list[Node]:
                 int(cpus.rstrip("+")),
                 _minutes(limit),
                 available == "up" and not _OUT_OF_SERVICE.match(state),
+                state.startswith("down"),
             )
         )
     return sorted(nodes, key=lambda node: (node.name, not node.is_default, node.partition))

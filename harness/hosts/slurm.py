@@ -3,6 +3,7 @@
 import contextlib
 import math
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Collection, Iterator, Mapping
@@ -32,7 +33,7 @@ class Slurm:
         self._env = {
             name: value
             for name, value in os.environ.items()
-            if name in _OF_THE_CLUSTER or not name.startswith(("SLURM_", "SINFO_", "SQUEUE_"))
+            if name in _OF_THE_CLUSTER or not name.startswith(("SLURM_", "SINFO_", "SCANCEL_"))
         }
 
     def nodes(self) -> list[Node]:
@@ -83,13 +84,18 @@ class Slurm:
         ]
         return command, ours
 
-    def check(self, allocation: Allocation) -> None:
-        """Raises `Lost` once the job has ended. srun doesn't tell: it exits 0 when a node fails."""
-        asked = ("--noheader", "--states=all", f"--jobs={allocation.id}", "--format=%T")
-        state = self._ask("squeue", *asked).stdout.strip()
-        if state != "RUNNING":
-            how = f"is {state}" if state else "is gone"
-            raise Lost(f"Slurm's job {allocation.id} on node {allocation.node} {how}")
+    def check(self, allocation: Allocation, *, timed: bool) -> None:
+        """Raises `Lost` once the job has ended. srun doesn't tell: it exits 0 when a node fails.
+
+        Where the answer is `timed`, a job that was ever suspended is lost too.
+        """
+        shown = self._ask("scontrol", "--oneliner", "show", "job", allocation.id).stdout
+        fields = dict(re.findall(r"\b(JobState|SuspendTime)=(\S+)", shown)[:2])
+        job = f"Slurm's job {allocation.id} on node {allocation.node}"
+        if fields.get("JobState") != "RUNNING":
+            raise Lost(f"{job} is {fields.get('JobState', 'gone')}")
+        if timed and fields.get("SuspendTime", "None") != "None":
+            raise Lost(f"{job} was suspended for a while")
 
     def _ask(self, *command: str, cleanup: bool = False) -> Finished:
         return self._processes.run(command, env=self._env, timeout=_ANSWER_SECONDS, cleanup=cleanup)

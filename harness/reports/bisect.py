@@ -80,6 +80,7 @@ def _place(cell: CellResult) -> list[tuple[str, object]]:
 def _boundary(boundary: Boundary, cells: dict[str, CellResult]) -> Iterator[str]:
     sides = [cells[boundary.good_cell], cells[boundary.bad_cell]]
     commits = (boundary.good_commit, boundary.bad_commit)
+    commits = commits if commits[0] != commits[1] else (None, None)
     for label, value, commit in zip(
         ("good", "bad"), (boundary.good, boundary.bad), commits, strict=True
     ):
@@ -100,7 +101,8 @@ def _sides(boundary: Boundary, sides: Sequence[CellResult]) -> Iterator[tuple[st
             (c.observed or {}).get(name) or c.resolved(name) or c.axes.get(name) for c in sides
         ]
         if any(values):
-            yield name, *(value_text(str(value or "-")) for value in values)
+            title = "framework's commit" if name == "commit" else name
+            yield title, *(value_text(str(value or "-")) for value in values)
     yield "failed", *(f"{cell.hits} of {cell.attempts}" for cell in sides)
 
 

@@ -39,7 +39,7 @@ def render(results: Results, *, colour: bool = False, metrics: bool = False) -> 
             [coloured(line) if colour else line for line in grid.lines],
             *(numbers.blocks(cells) if metrics or scenario.measured else ()),
             *reasons(cells),
-            list(_ruled_out(cells)),
+            list(_ruled_out(cells, scenario)),
             list(_expectations(cells)),
             wrap(one_line(summarise(cells), 2000)),
         ]
@@ -89,9 +89,10 @@ def _which(group: Sequence[CellResult], total: int) -> str:
     return "; ".join(axes_text(cell.axes) for cell in group[:_MAX_NAMED]) + more
 
 
-def _ruled_out(cells: Sequence[CellResult]) -> Iterator[str]:
+def _ruled_out(cells: Sequence[CellResult], scenario: ScenarioFacts) -> Iterator[str]:
     """One pass beside a failure that struck every time, or under `expect`, needs no warning."""
-    clean = min((cell.attempts for cell in cells if cell.rules_out), default=0)
+    passed = (cell for cell in cells if cell.verdict is Verdict.PASSED)
+    clean = min((c.attempts for c in passed if c.rules_out or not scenario.measured), default=0)
     failed = [cell for cell in cells if cell.verdict is Verdict.REPRODUCED]
     is_flaky = any(cell.hits < cell.attempts for cell in failed)
     is_in_doubt = is_flaky or not (failed or any(cell.expected for cell in cells))

@@ -17,6 +17,7 @@ from harness.running.trial import Trial, Trials
 from harness.runtimes.base import Runtime
 from harness.store.folder import RunFolder
 from harness.text import axes_text, one_line
+from harness.verdicts import flaky
 
 
 @dataclass(frozen=True)
@@ -112,7 +113,8 @@ class CellRunner:
         others = references.plans_of(self._context, self._runtime.stack_for, plan.cell)
         key = self._fingerprint(plan, others, host, gpus)
         if earlier := self._folder.earlier(key):
-            return replace(earlier, expected=plan.result(None).expected)
+            rules_out = flaky.ruled_out_by(scenario, earlier.verdict, earlier.attempts)
+            return replace(earlier, expected=plan.result(None).expected, rules_out=rules_out)
 
         trial = self._trials.prepare(plan, device, host, gpus)
         try:

@@ -93,6 +93,11 @@ class Fleet:
             self._context.processes.check()
         return self.surveyed
 
+    def is_lost_for(self, plan: Planned | None) -> bool:
+        """Whether hosts were lost, and none is left that fits. With no plan, any would."""
+        left = [s for s in self._sites if not s.lost and not (plan and s.refusal(plan))]
+        return not left and any(site.lost for site in self._sites)
+
     def has(self, stack: Stack) -> bool:
         for site in (site for site in self._sites if site.is_ready):
             try:

@@ -29,6 +29,10 @@ class Machines:
     hosts: Sequence[str] = ()
     slurm: SlurmRequest | None = None
 
+    @property
+    def are_remote(self) -> bool:
+        return bool(self.hosts or self.slurm)
+
     def check(self) -> None:
         _check_system()
         gpus = GpuRequest.parse(self.gpus)

@@ -39,6 +39,7 @@ class _OnSlurm(LocalRuntime):
         self._kind = kind
         self._most_gpus = gpus
         self._odd_nodes: set[str] = set()
+        self._held: list[str] = []  # the nodes of our jobs
 
     @cached_property
     def _python(self) -> Installed:
@@ -80,7 +81,11 @@ class _OnSlurm(LocalRuntime):
             with self.context.progress.doing(f"Queued for {self.host_name}", announce=False):
                 asked = self._slurm.allocation(self._kind, demand, sorted(self._odd_nodes))
                 allocation = held.enter_context(asked)
+            self._held.append(allocation.node)
+            held.callback(self._held.remove, allocation.node)
             yield allocation
+            if demand.alone:
+                self._slurm.check(allocation, timed=True)
 
     def unreachable(self) -> str | None:
         ours = {(n.name, n.partition) for n in self._kind.nodes if n.name not in self._odd_nodes}
@@ -89,6 +94,9 @@ class _OnSlurm(LocalRuntime):
         except HarnessError:
             return None  # Jobs outlive a controller that is busy or restarting.
         if any(node.in_service and (node.name, node.partition) in ours for node in listed):
+            return None
+        # A node that is draining lets its jobs end.
+        if any(node.name in self._held and not node.is_down for node in listed):
             return None
         return "down, drained or changed" if self._odd_nodes else "down or drained"
 
@@ -110,11 +118,11 @@ class _OnSlurm(LocalRuntime):
         try:
             attempt = transport.receive(finished, f"node {allocation.node}")
         except HarnessError:
-            self._slurm.check(allocation)
+            self._slurm.check(allocation, timed=False)
             raise
-        if attempt.exit_code != 0:
-            # The signal that ends a job is not a failure of the code.
-            self._slurm.check(allocation)
+        if attempt.exit_code != 0 or attempt.stopped_by == "survives":
+            # Neither the signal that ends a job nor a pause of it is the code's doing.
+            self._slurm.check(allocation, timed=attempt.timed_out or bool(attempt.stopped_by))
         return attempt
 
 

@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -23,8 +23,8 @@ class SearchState:
     finished: bool = False
     by_hand: bool = False
     gpu: Gpu | None = None  # kept for when a driver doesn't load
-    skips: tuple[str, ...] = ()
-    batches: tuple[CellResult, ...] = ()  # the attempts that gave an answer, a few at a time
+    files: dict[str, str] = field(default_factory=dict)  # a project's stamps, left out of `code`
+    batches: tuple[CellResult, ...] = ()  # each a few attempts of one cell
 
 
 def read(folder: Path) -> SearchState | None:

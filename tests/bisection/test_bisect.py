@@ -46,7 +46,7 @@ class TestBetweenTwoEnds:
 
     def test_another_failure_is_skipped_and_leaves_a_range(self, cli):
         code = from_n(7, "assert n not in (6, 7, 8), 'other'")
-        outcome = cli.bisect(code, *ENDS, "--steady", "--skip", "params.n=9", failure=BOOM)
+        outcome = cli.bisect(code, *ENDS, "--steady", "--skip", "params.n=9,13", failure=BOOM)
         assert (outcome.code, outcome.json["status"]) == (0, "range")
         assert outcome.boundaries == [("params.n", "5", "10")]
         assert outcome.json["boundaries"][0]["skipped"] == ["6", "7", "8", "9"]
@@ -225,6 +225,9 @@ class TestReports:
         ("--axis params.n", "no two cells differ"),
         ("--axis params.n --good params.n=1", "either --axis"),
         ("--axis params.n=1,2 --skip driver=new", "--skip driver=new"),
+        ("--axis params.n=1,2 --skip params.m=1", "`params.m` is not searched"),
+        ("--axis params.n=1,2 --skip params.n=>=1", "write integers as in 3..6"),
+        ("--good params.n=0 --bad params.n=20000", "over 10,000 values"),
         ("--axis params.n=1,2 --confidence 100", "from 50% to 99.99%"),
         ("--axis params.n=1,2 --confidence nan", "from 50% to 99.99%"),
     ],

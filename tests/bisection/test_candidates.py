@@ -1,10 +1,11 @@
 import pytest
 
-from harness.bisection import candidates
+from harness.bisection import candidates, flags
 from harness.bisection.drivers import Drivers, like_machines
 from harness.catalog import drivers as catalog
 from harness.errors import BadInput
 from harness.model import Gpu, Host
+from tests.support.values import SCENARIO
 
 KNOWN = {
     "torch": ["2.0.0", "2.0.1", "2.1.0rc1", "2.1.0", "2.1.2", "2.2.0", "2.10.0"],
@@ -28,10 +29,11 @@ def releases(axis, nightly=False):
         ("torch", "/w/torch-2.0.1-py3-none-any.whl", "2.1.2", [], ["2.1.0"]),
         ("torch", NIGHTS[0], NIGHTS[3], [], NIGHTS[1:3]),
         ("torch", "2.2.0", NIGHTS[2], [], NIGHTS[:2]),
+        ("torch", "2.1.0", NIGHTS[1], [], ["2.1.2", "2.2.0", NIGHTS[0]]),
         ("python", "3.9", "3.12", [], ["3.10", "3.11"]),
         ("cudnn", "8.5", "8.9", [], ["8.6.0"]),
         ("packages.a", "1.0", "1.2", [], ["1.1.0", "1.1.1"]),
-        ("params.batch", "9", "13", ["9"], ["10", "11", "12"]),
+        ("params.batch", "9", "13", ["11"], ["10", "11", "12"]),
         ("params.batch", "8", "64", ["32", "8", "16", "128"], ["16", "32"]),
         ("params.rate", "0.1", "0.9", [], []),
         ("image", "a", "d", ["a", "c", "b", "d", "e"], ["c", "b"]),
@@ -87,21 +89,50 @@ class TestDrivers:
         assert min(branches(H100, "10.2")) >= 520
 
     def test_a_series_is_the_driver_at_hand_or_else_its_newest(self):
-        newest = [each for each in catalog.releases() if each.startswith("550.")][-1]
-        assert Drivers(("535.104.05",), (), T4).exact("550", None) == newest
-        assert Drivers(("550.54.14",), (), T4).exact("550", None) == "550.54.14"
-        assert Drivers(("550.90.07",), ("550.54.14",), T4).exact("550", None) == "550.54.14"
+        def exact(installed, tried=(), skipped=()):
+            return Drivers((installed,), tried, T4).exact("550", None, skipped.__contains__)
+
+        *_, before, newest = [each for each in catalog.releases() if each.startswith("550.")]
+        assert exact("535.104.05") == newest
+        assert exact("535.104.05", skipped=[newest]) == before
+        assert exact("550.54.14") == "550.54.14"
+        assert exact("550.90.07", tried=("550.54.14",)) == "550.54.14"
+
+    def test_on_a_fleet_an_end_is_the_driver_that_a_host_has(self):
+        fleet = Drivers(("575.64.05",), (), None)
+        assert fleet.exact("575.64", None, [].__contains__) == "575.64.05"
+        assert fleet.is_absent("575.64")
+        assert fleet.is_another("575.64", "575.64.05")
+        assert not fleet.is_another("575", "575.64.05")
 
     def test_a_release_is_not_one_that_begins_like_it(self):
         assert not Drivers(("575.64.03",), (), T4).is_installed("575.64")
         assert Drivers(("575.64.03",), (), T4).is_installed("575")
 
     def test_a_search_keeps_to_one_kind_of_machine(self):
-        hosts = [Host((T4,), "535.1"), Host((T4,), "550.1"), Host((H100,), "550.1")]
-        assert like_machines(hosts[:2], [{"torch": "1"}]) == [
-            {"driver": d} for d in ("535.1", "550.1")
-        ]
-        assert like_machines(hosts, [{"driver": "535.1"}, {"driver": "550.1"}]) == [
-            {"gpu": T4.name}
-        ]
-        assert like_machines(hosts[:1], [{"torch": "1"}]) == [{}]
+        hosts = [Host((T4,), "535.1"), Host((T4,), "535.2"), Host((H100,), "550.1")]
+        each_535 = [{"driver": "535.1"}, {"driver": "535.2"}]
+        assert like_machines(hosts[:2], [{}], ["torch"]) == each_535
+        assert like_machines(hosts, [{"driver": "535"}], ["torch"]) == each_535
+        assert like_machines(hosts, each_535, ["driver"]) == [{"gpu": T4.name}]
+        assert like_machines(hosts[:1], [{}], ["torch"]) == [{}]
+
+
+@pytest.mark.parametrize(
+    ("written", "values"),
+    [
+        ("torch=1.1.0..1.9.0", (">=1.1.0,<=1.9.0",)),
+        ("torch=1.9..1.4", (">=1.4,<1.10",)),
+        ("driver=545..550", (">=545,<551",)),
+        ("torch=2024-11-01..2024-11-02", (">=2024-11-01,<=2024-11-02",)),
+        ("torch=1.2.0,1.4.0", ("1.2.0", "1.4.0")),
+        ("params.n=3..5", ("3", "4", "5")),
+        ("env.A=on,null", ("on", None)),
+    ],
+)
+def test_several_values_in_a_flag(written, values):
+    assert flags.several_values("--axis", written, SCENARIO)[1] == values
+
+
+def test_numbers_are_searched_from_the_least():
+    assert candidates.in_order("params.n", ["8", "1", "16", "2"]) == ["1", "2", "8", "16"]

@@ -52,7 +52,47 @@ def test_a_driver_that_will_not_install_or_load_loses_nothing(boot):
     assert "No GPU found" in broken.json["notes"][0]
     instead = boot(OLD, "--skip", f"driver={wanted}").json["next_driver"]
     assert instead in set(BETWEEN) - {wanted}
-    assert boot(OLD).json["next_driver"] == instead
+    assert boot(OLD).json["next_driver"] == wanted
+
+
+def test_a_driver_that_gave_an_error_is_not_asked_for_again(boot):
+    ends = ("--good", f"driver={OLD}", "--bad", f"driver={BETWEEN[2]}")
+    # A success that never used the GPU is an error.
+    code = (
+        "import os\n"
+        f"if {{'libcuda.so.' + d for d in {BETWEEN[:2]}}} & set(os.listdir(os.environ['LD_LIBRARY_PATH'])):\n"
+        f"    raise SystemExit\n{failing_from(FIRST_BAD)}"
+    )
+    booted = [BETWEEN[2]]
+    while (outcome := boot(booted[-1], *ends, code=code)).code == 4 and len(booted) < 5:
+        booted.append(outcome.json["next_driver"])
+    assert (len(booted), outcome.code, outcome.json["status"]) == (4, 3, "range")
+
+
+def test_a_series_in_the_scenario_does_not_mix_the_answers_of_two_drivers(cli, stand_in):
+    flags = ("--good", "params.n=0", "--bad", "params.n=1", "--steady", "--resume")
+    code = "import os; assert os.environ['HARNESS_PARAM_N'] == '0'"
+    for driver in (OLD, NEW):
+        stand_in(version=driver)
+        outcome = cli.bisect(code, *flags, matrix={"driver": "550"})
+        assert [cell["observed"]["driver"] for cell in outcome.cells] == [driver] * 2
+
+
+def test_logs_and_installers_may_come_into_a_project_and_other_files_are_named(cli, stand_in):
+    stand_in(version=NEW)
+    project = cli.project({"train.py": "assert 0"})
+
+    def bisect():
+        return cli.bisect(
+            None, *ENDS, "--steady", project="project", command=["python", "train.py"]
+        )
+
+    assert bisect().code == 4
+    for name in ("bisect.log", "NVIDIA-Linux-x86_64-550.54.14.run"):
+        (project / name).touch()
+    assert bisect().code == 4
+    (project / "model.py").touch()
+    assert "the project's `model.py` is new" in bisect().stderr
 
 
 def test_the_driver_that_is_installed_is_used_whatever_it_is(boot):

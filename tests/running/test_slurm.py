@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from tests.stand_ins.driver import StandInDriver
+from tests.stand_ins.driver import T4, StandInDriver
 from tests.support.cli import CUDA_CALLS, wait_until
 from tests.support.driver_bugs import LAUNCH, failing_from
 
@@ -49,6 +49,49 @@ def test_a_bisection_of_drivers_needs_no_reboot(cli):
     ends = (f"--good=driver={OLD}", f"--bad=driver={NEW}", "--steady")
     outcome = cli.bisect(failing_from(NEW), *ends, "--slurm", **GPU)
     assert (outcome.json["status"], outcome.boundaries) == ("found", [("driver", OLD, NEW)])
+
+
+def test_a_gpu_is_not_blamed_where_the_driver_differs_too(cli, cluster, stand_in_library):
+    StandInDriver(stand_in_library, cluster.driver_folder("a"), version=OLD, gpus=[T4])
+    ends = ("--good=gpu=T4", "--bad=gpu=H100", "--steady", "--slurm")
+    outcome = cli.bisect(failing_from(NEW), *ends, **GPU)
+    assert outcome.json["status"] == "range"
+    assert outcome.json["boundaries"][0]["undecided"] == ["driver"]
+
+
+def test_a_bisection_stops_when_its_nodes_are_lost(cli, cluster):
+    marker = cli.folder / "started"
+    path = cli.write(waiting_on("b", marker), **GPU)
+    flags = ("--good=params.n=0", "--bad=params.n=99", "--slurm-constraint=new")
+    process = cli.start(*cli.arguments(path, *flags, command="bisect"))
+    wait_until(marker.exists)
+    cluster.fail_node("b")
+    found = json.loads(process.communicate()[0])
+    assert (process.returncode, len(found["cells"])) == (3, 1)
+    assert "it stopped, since node b was lost" in found["summary"]
+
+
+def test_a_suspended_job_is_no_hang(cli, cluster):
+    marker = cli.folder / "started"
+    path = cli.write(waiting_on("b", marker), timeout=3, failure={"hang": True}, **GPU)
+    process = cli.start(*cli.arguments(path, "--slurm-constraint=new"))
+    wait_until(marker.exists)
+    [job] = cluster.jobs()
+    cluster.scontrol("suspend", job)
+    cluster.scontrol("resume", job)
+    stdout, stderr = process.communicate()
+    assert "was suspended" in stderr
+    assert json.loads(stdout)["cells"][0]["verdict"] == "passed"
+
+
+@pytest.mark.full
+def test_a_draining_node_finishes_its_cell(cli, cluster):
+    marker = cli.folder / "started"
+    path = cli.write(waiting_on("b", marker).replace("600", "30"), **GPU)
+    process = cli.start(*cli.arguments(path, "--slurm-constraint=new"))
+    wait_until(marker.exists)
+    cluster.scontrol("update", "NodeName=b", "State=DRAIN", "Reason=upgrade")
+    assert json.loads(process.communicate()[0])["cells"][0]["verdict"] == "passed"
 
 
 @pytest.mark.parametrize("flag", ["--slurm-partition=late", "--slurm-constraint=new"])

@@ -13,7 +13,9 @@ run: .venv/installed
 		$(BIN)/harness run scenarios/numpy_float.yaml --runtime $(RUNTIME) --out runs/numpy_float; \
 	fi
 
+# The tests start the command hundreds of times, also where Python writes no bytecode itself.
 test: .venv/installed-test
+	$(BIN)/python -m compileall -q harness
 	$(PYTEST)
 
 test-full: .venv/installed-test

@@ -139,7 +139,8 @@ class VenvRuntime(LocalRuntime):
         with self.context.progress.doing(work):
             python = self._conda_folder(stack) / "bin" / "python"
             shared = ["--system-site-packages"] if layers.sees_conda_packages(stack) else []
-            self._step(python, "-I", "-m", "venv", *shared, folder)
+            self._step(python, "-I", "-m", "venv", "--without-pip", *shared, folder)
+            self._install_pip(stack, interpreter)
             site = folder / "lib" / f"python{leading(stack.python, 2)}" / "site-packages"
             (site / "harness.pth").write_text(f"{FIND_HOOK}\n")
             if stack.packages:
@@ -150,6 +151,16 @@ class VenvRuntime(LocalRuntime):
             if stack.toolkit:
                 toolkit = self._toolkit_folder(stack.toolkit.conda)
                 self._step(interpreter, "-I", PROBE_DIR / "link_toolkit.py", toolkit)
+
+    def _install_pip(self, stack: Stack, interpreter: Path) -> None:
+        """The wheels that ensurepip would install, which takes it many seconds."""
+        library = self._conda_folder(stack) / "lib" / f"python{leading(stack.python, 2)}"
+        wheels = library / "ensurepip" / "_bundled"
+        self._step(
+            *(uv.executable(), "pip", "install", "--python", interpreter, "--no-cache"),
+            *("--no-index", "--find-links", wheels),
+            *(wheel.name.partition("-")[0] for wheel in wheels.glob("*.whl")),
+        )
 
     def _install_lock(self, stack: Stack, interpreter: Path, lock: Path) -> None:
         self._step(

@@ -1,21 +1,13 @@
-"""Writing and caching files so that an interruption never leaves half of one."""
+"""Naming files, and writing them so that an interruption never leaves half of one."""
 
 import hashlib
 import json
 import os
 import uuid
-from collections.abc import Callable
-from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import urlsplit
 
 from harness.errors import HarnessError
-
-if TYPE_CHECKING:
-    from pydantic import TypeAdapter
-
-T = TypeVar("T")
 
 PACKAGE_DIR = Path(__file__).parent
 
@@ -57,36 +49,3 @@ def write_atomically(path: Path, text: str) -> None:
         os.replace(partial, path)
     finally:
         partial.unlink(missing_ok=True)
-
-
-def _new_adapter(kind: Any) -> "TypeAdapter[Any]":
-    # Late, for the commands that need no more of this module than a path.
-    from pydantic import TypeAdapter
-
-    return TypeAdapter(kind)
-
-
-_adapter: Callable[[Any], "TypeAdapter[Any]"] = cache(_new_adapter)
-
-
-def from_plain(kind: type[T], data: object) -> T:
-    """Checks JSON-like data against a dataclass. Unknown keys are passed over."""
-    value: T = _adapter(kind).validate_python(data)
-    return value
-
-
-def to_plain(value: object) -> Any:
-    return _adapter(type(value)).dump_python(value, mode="json")
-
-
-def read_cached(path: Path, kind: type[T]) -> T | None:
-    """A missing or damaged record is a cache miss."""
-    try:
-        value: T = _adapter(kind).validate_json(path.read_bytes())
-    except (OSError, ValueError):
-        return None
-    return value
-
-
-def write_cached(path: Path, value: object) -> None:
-    write_atomically(path, json.dumps(to_plain(value)))

@@ -78,5 +78,5 @@ def test_every_public_name_exists_and_every_setting_is_an_argument():
 
 
 def test_importing_it_is_light():
-    code = "import sys, harness; print('pydantic' in sys.modules)"
+    code = "import sys, harness; print('pydantic_core' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

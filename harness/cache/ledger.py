@@ -15,7 +15,8 @@ from typing import IO
 
 from harness.cache.shelf import Kind
 from harness.context import Context
-from harness.files import digest, read_cached
+from harness.files import digest
+from harness.plain import read_cached
 
 
 @dataclass(frozen=True)

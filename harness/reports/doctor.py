@@ -7,7 +7,7 @@ import textwrap
 import click
 
 from harness.checkup import Checkup
-from harness.files import to_plain
+from harness.plain import to_plain
 from harness.reports.grid import WIDTH
 from harness.store.format import SCHEMA
 from harness.text import one_line

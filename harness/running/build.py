@@ -7,8 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from harness.catalog.builds import PYTHONS
-from harness.files import digest, to_plain
+from harness.files import digest
 from harness.model import Cell, Install, Job, Scenario, View, variable_of
+from harness.plain import to_plain
 from harness.running.planning import Planned
 from harness.running.project import that_matter
 from harness.runtimes.base import Built

@@ -4,8 +4,8 @@ import re
 import shlex
 from typing import Any
 
-from harness.files import to_plain
 from harness.model import Attempt, Judgement, Verdict
+from harness.plain import to_plain
 from harness.probe.loaded import drivers
 from harness.running.trial import Trial
 from harness.text import axes_text

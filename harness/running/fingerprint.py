@@ -10,8 +10,9 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from harness.files import digest, sha256_of, to_plain
+from harness.files import digest, sha256_of
 from harness.model import Gpu, Mount, Requirements, Scenario, Signature
+from harness.plain import to_plain
 from harness.running import project
 from harness.running.planning import Planned
 

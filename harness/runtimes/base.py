@@ -14,7 +14,7 @@ from harness.cache.keeper import Keeper
 from harness.cache.ledger import Record
 from harness.context import Context, Once
 from harness.errors import HarnessError, Unavailable
-from harness.files import digest, from_plain, read_cached, write_cached
+from harness.files import digest
 from harness.hosts.selection import GpuRequest
 from harness.model import (
     FRAMEWORKS,
@@ -28,6 +28,7 @@ from harness.model import (
     Stack,
     StackRequest,
 )
+from harness.plain import from_plain, read_cached, write_cached
 from harness.runtimes.transport import probe_command, probe_files
 from harness.stacks.channels import own_wheel
 from harness.stacks.resolve import Resolver

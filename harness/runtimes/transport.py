@@ -14,8 +14,9 @@ from pathlib import Path
 from typing import IO
 
 from harness.errors import HarnessError
-from harness.files import PACKAGE_DIR, from_plain
+from harness.files import PACKAGE_DIR
 from harness.model import Attempt, Job
+from harness.plain import from_plain
 from harness.processes import Finished, Processes
 
 PROBE_DIR = PACKAGE_DIR / "probe"

@@ -1,17 +1,19 @@
 """A scenario's JSON Schema, for editors.
 
 The loader reads every value as text, but an editor gives YAML its types: there `3.10` is a number
-and `true` a boolean. So this describes what is written, which pydantic's own schema does not. In
+and `true` a boolean. So this describes what is written, which the type hints alone do not. In
 doubt it accepts, and leaves the mistake to the loader.
 """
 
 import json
 from collections.abc import Iterable
+from dataclasses import MISSING, fields
 from types import NoneType, UnionType
 from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
 from harness import versions
-from harness.model import BUILT_IN_METRICS, FRAMEWORKS, Verdict
+from harness.model import BUILT_IN_METRICS, FRAMEWORKS, Device, Verdict
+from harness.plain import key_of
 from harness.scenario import axes, schema
 
 Shape = dict[str, Any]
@@ -127,18 +129,16 @@ def _boolean() -> Shape:
 def _section(model: type[schema.Section]) -> Shape:
     hints = get_type_hints(model, include_extras=True)
     properties, required = {}, []
-    for name, field in model.model_fields.items():
-        key = field.alias or name
-        shape = _of_key(model, key) or _of_type(hints[name])
-        for limit in (each.ge for each in field.metadata if hasattr(each, "ge")):
-            shape["minimum"] = limit
-        if field.is_required():
+    for field in fields(model):
+        key = key_of(field)
+        shape = _of_key(model, key) or _of_type(hints[field.name])
+        if field.default is MISSING and field.default_factory is MISSING:
             required.append(key)
         else:
             shape = _or_null(shape)
         if isinstance(field.default, str | int | float) and field.default != "":
             shape["default"] = field.default
-        properties[key] = {"description": field.description, **shape}
+        properties[key] = {"description": field.metadata["description"], **shape}
     shape = {"type": "object", "properties": properties, "additionalProperties": False}
     return shape | ({"required": required} if required else {})
 
@@ -154,6 +154,8 @@ def _of_type(hint: Any) -> Shape:
         return _matching(f"-?{_NUMBER} *[Xx\u00d7]?")
     if hint == schema.Tolerance:
         return _matching(_NUMBER, minimum=0)
+    if hint == schema.Count:
+        return _matching(_NUMBER, "integer", minimum=1)
     if hint == schema.Filled:
         return _scalar(minLength=1)
     if origin is Annotated:
@@ -167,8 +169,6 @@ def _of_type(hint: Any) -> Shape:
         return _ref("failure")
     if origin is None and issubclass(hint, schema.Section):
         return _section(hint)
-    if hint is int:
-        return _matching(_NUMBER, "integer")
     if hint is bool:
         return _boolean()
     if hint is str:
@@ -185,7 +185,7 @@ def _of_key(model: type[schema.Section], key: str) -> Shape | None:
             words = {"type": "array", "items": _scalar(), "minItems": 1}
             return _or(_scalar(pattern=r"^\s*[^ ]*\s*$"), words)
         case schema.ScenarioFile, "device":
-            return _words(get_args(model.model_fields[key].annotation), "cuda")
+            return _words(get_args(Device), "cuda")
         case schema.ScenarioFile, "env":
             return _map(_VARIABLE, _or_null(_scalar()))
         case schema.ScenarioFile, "metrics":

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
+from pydantic_core import ValidationError
 
 from harness.model import (
     BUILT_IN_METRICS,
@@ -14,6 +14,7 @@ from harness.model import (
     Signature,
     Success,
 )
+from harness.plain import from_plain
 from harness.scenario import axes, matrix, notebook, project, schema
 from harness.scenario.choices import ChoiceReader
 from harness.scenario.document import Document, fold, read
@@ -28,7 +29,7 @@ _WANTED = {
     "string_too_short": "some text",
     "too_short": "at least one entry",
     "dict_type": "a map of `key: value` pairs",
-    "model_type": "a map of `key: value` pairs",
+    "dataclass_type": "a map of `key: value` pairs",
     "bool_parsing": "true or false",
     "bool_type": "true or false",
     "int_parsing": "a whole number",
@@ -168,7 +169,7 @@ def _check_keys(document: Document) -> schema.ScenarioFile:
     """The keys that are sound, so that their own problems are reported with the others'."""
     data = document.root.plain() or {}
     try:
-        return schema.ScenarioFile.model_validate(data)
+        return from_plain(schema.ScenarioFile, data)
     except ValidationError as error:
         unsound = set()
         for problem in error.errors():
@@ -180,15 +181,15 @@ def _check_keys(document: Document) -> schema.ScenarioFile:
             unsound.add(fold(str(location[0])) if location else None)
     if unsound & {None, "schema", "matrix"}:
         document.raise_problems()
-    return schema.ScenarioFile.model_validate(
-        {key: value for key, value in data.items() if fold(key) not in unsound}
+    return from_plain(
+        schema.ScenarioFile, {key: value for key, value in data.items() if fold(key) not in unsound}
     )
 
 
 def _in_words(problem: Any) -> str:
     keys = [step for step in problem["loc"] if isinstance(step, str)]
     subject = f"`{keys[-1]}`" if keys else "a scenario"
-    if problem["type"] == "extra_forbidden":
+    if problem["type"] == "unexpected_keyword_argument":
         return _unknown_key(keys)
     if problem["type"] == "value_error":
         return str(problem["ctx"]["error"])

@@ -6,20 +6,14 @@ Editors show the descriptions. After a change, run `harness schema > scenario.sc
 import contextlib
 import math
 import re
-from typing import Annotated, Any, Literal
+from dataclasses import MISSING, dataclass, field, fields
+from typing import Annotated, Any
 
 from packaging.requirements import Requirement
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    model_validator,
-)
 
 from harness import patterns
-from harness.model import BUILT_IN_METRICS, OWN_CUDA
+from harness.model import BUILT_IN_METRICS, OWN_CUDA, Device
+from harness.plain import After, Before, Closed, Limits, key_of
 from harness.quantities import bytes_in
 from harness.scenario.axes import axis_value, image_name, variable_name
 from harness.scenario.document import fold
@@ -159,22 +153,27 @@ def _limit(written: object) -> tuple[float, bool]:
     raise ValueError(f"`{written}` is not a limit; write a number, or a multiple such as 1.5x")
 
 
-Text = Annotated[str, AfterValidator(_no_nul)]
-Filled = Annotated[str, Field(min_length=1), AfterValidator(_no_nul)]
-Size = Annotated[int, BeforeValidator(_bytes)]
-Tolerance = Annotated[float, Field(ge=0, allow_inf_nan=False)]
-Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_seconds)]
-Limit = Annotated[tuple[float, bool], BeforeValidator(_limit)]
-Texts = Annotated[list[Filled], BeforeValidator(listed)]
+Text = Annotated[str, After(_no_nul)]
+Filled = Annotated[str, Limits(min_length=1), After(_no_nul)]
+Size = Annotated[int, Before(_bytes)]
+Tolerance = Annotated[float, Limits(ge=0, allow_inf_nan=False)]
+Seconds = Annotated[float, Limits(gt=0, allow_inf_nan=False), Before(_seconds)]
+Limit = Annotated[tuple[float, bool], Before(_limit)]
+Reference = Annotated[dict[str, Any], Limits(min_length=1)]
+Count = Annotated[int, Limits(ge=1)]
+Texts = Annotated[list[Filled], Before(listed)]
 
 
-class Section(BaseModel):
-    # Deferred, so that a section is built once, as a part of the file.
-    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+def _key(default: object = MISSING, **metadata: str) -> Any:
+    if isinstance(default, list | dict):
+        return field(default_factory=type(default), metadata=metadata)
+    return field(default=default, metadata=metadata)
 
-    @model_validator(mode="before")
+
+@dataclass
+class Section(Closed):
     @classmethod
-    def _fold_keys(cls, data: object) -> object:
+    def prepared(cls, data: object) -> object:
         """A known key with no value is as good as left out."""
         if not isinstance(data, dict):
             return data
@@ -188,44 +187,46 @@ class Section(BaseModel):
 
     @classmethod
     def key_names(cls) -> list[str]:
-        return [field.alias or name for name, field in cls.model_fields.items()]
+        return list(map(key_of, fields(cls)))
 
 
 # Marks a key that repeats another in a different spelling, so that it is refused on its own line.
 REPEATED = "\0"
 
 
+@dataclass(kw_only=True)
 class OutputSection(Section):
-    differs_from: dict[str, Any] = Field(
-        min_length=1, description="The reference: the same cell with these axes changed."
+    differs_from: Reference = _key(
+        description="The reference: the same cell with these axes changed."
     )
-    rtol: Tolerance | None = Field(
+    rtol: Tolerance | None = _key(
         None,
         description="The relative tolerance for numbers. By default 1e-5, and none for integers.",
     )
-    atol: Tolerance = Field(0.0, description="The absolute tolerance for numbers.")
+    atol: Tolerance = _key(0.0, description="The absolute tolerance for numbers.")
 
 
+@dataclass(kw_only=True)
 class HangSection(Section):
-    silent_for: Seconds | None = Field(
+    silent_for: Seconds | None = _key(
         None, description="It printed nothing for this long: seconds, or 5m or 1h."
     )
 
 
+@dataclass(kw_only=True)
 class MetricSection(Section):
-    name: Filled = Field(description="One of `metrics`, or a built-in one.")
-    above: Limit | None = Field(
+    name: Filled = _key(description="One of `metrics`, or a built-in one.")
+    above: Limit | None = _key(
         None, description="The upper limit: a number, or with `of` a multiple such as 1.5x."
     )
-    below: Limit | None = Field(
+    below: Limit | None = _key(
         None, description="The lower limit: a number, or with `of` a multiple such as 0.5x."
     )
-    of: Annotated[dict[str, Any], Field(min_length=1)] | None = Field(
+    of: Reference | None = _key(
         None, description="The reference: the same cell with these axes changed."
     )
 
-    @model_validator(mode="after")
-    def _has_one_limit(self) -> "MetricSection":
+    def __post_init__(self) -> None:
         limit = self.above or self.below
         if not limit or (self.above and self.below):
             raise ValueError("`metric` needs one of `above` and `below`")
@@ -233,45 +234,41 @@ class MetricSection(Section):
             raise ValueError("a multiple needs a reference; add one like `of: {torch: 2.3.1}`")
         if self.of and not limit[1]:
             raise ValueError(f"with `of`, the limit is a multiple; write {limit[0]:g}x")
-        return self
 
 
+@dataclass(kw_only=True)
 class SuccessSection(Section):
-    text: Filled | None = Field(None, description="Stop once the run prints this.")
-    survives: Seconds | None = Field(
-        None, description="Stop after this long: seconds, or 5m or 1h."
-    )
+    text: Filled | None = _key(None, description="Stop once the run prints this.")
+    survives: Seconds | None = _key(None, description="Stop after this long: seconds, or 5m or 1h.")
 
-    @model_validator(mode="after")
-    def _says_when(self) -> "SuccessSection":
+    def __post_init__(self) -> None:
         if not (self.text or "").strip() and not self.survives:
             raise ValueError("`success` needs `text`, or the seconds that it `survives`")
-        return self
 
 
+@dataclass(kw_only=True)
 class FailureSection(Section):
-    text: Filled | None = Field(None, description="The run failed, and its error contains this.")
-    regex: Annotated[Filled, AfterValidator(_regex)] | None = Field(
+    text: Filled | None = _key(None, description="The run failed, and its error contains this.")
+    regex: Annotated[Filled, After(_regex)] | None = _key(
         None, description="The run failed, and its error matches this Python regex."
     )
-    exception: Annotated[str, AfterValidator(_exception)] | None = Field(
+    exception: Annotated[str, After(_exception)] | None = _key(
         None, description="The class of an uncaught exception, or a base of it."
     )
-    signal: Annotated[str, AfterValidator(_signal)] | None = Field(
+    signal: Annotated[str, After(_signal)] | None = _key(
         None, description="The process died of this signal."
     )
-    hang: Annotated[HangSection | None, BeforeValidator(_hang)] = Field(
+    hang: Annotated[HangSection | None, Before(_hang)] = _key(
         None, description="The attempt reached `timeout` (true), or went silent."
     )
-    output: OutputSection | None = Field(
+    output: OutputSection | None = _key(
         None, description="The run succeeded, but its output differs from another cell's."
     )
-    metric: MetricSection | None = Field(
+    metric: MetricSection | None = _key(
         None, description="The run succeeded, but a metric is past its limit."
     )
 
-    @model_validator(mode="after")
-    def _can_hold(self) -> "FailureSection":
+    def __post_init__(self) -> None:
         fails = self.text or self.regex or self.exception or self.signal or self.hang
         kinds = sum(map(bool, (fails, self.output, self.metric)))
         if kinds > 1 or (self.hang and self.signal):
@@ -280,84 +277,84 @@ class FailureSection(Section):
                 f"{key} and the keys beside it can never hold together; to accept either, make "
                 "`failure` a list"
             )
-        return self
 
 
+@dataclass(kw_only=True)
 class ScenarioFile(Section):
-    schema_number: Annotated[int, AfterValidator(_schema)] = Field(
-        SCHEMA, alias="schema", description="The format's version."
+    schema_number: Annotated[int, After(_schema)] = _key(
+        SCHEMA, key="schema", description="The format's version."
     )
-    name: Filled | None = Field(
+    name: Filled | None = _key(
         None, description="Part of each cell's id. By default the file's stem."
     )
-    description: str = Field("", description="Shown above the table.")
-    report: str = Field("", description="The bug report's address, shown above the table.")
-    snippet: Filled | None = Field(None, description="The code, as Python source.")
-    script: Filled | None = Field(None, description="The code, as a Python file or a notebook.")
-    command: Annotated[list[Text], BeforeValidator(_command), Field(min_length=1)] | None = Field(
+    description: str = _key("", description="Shown above the table.")
+    report: str = _key("", description="The bug report's address, shown above the table.")
+    snippet: Filled | None = _key(None, description="The code, as Python source.")
+    script: Filled | None = _key(None, description="The code, as a Python file or a notebook.")
+    command: Annotated[list[Text], Before(_command), Limits(min_length=1)] | None = _key(
         None,
         description="The code, as a list of words that no shell reads. {params.NAME} is filled in.",
     )
-    files: Texts = Field([], description="Files and folders to copy beside the code.")
-    device: Annotated[Literal["gpu", "cpu"], BeforeValidator(_device)] = Field(
+    files: Texts = _key([], description="Files and folders to copy beside the code.")
+    device: Annotated[Device, Before(_device)] = _key(
         "gpu", description="What the code must run on."
     )
-    requires: Annotated[
-        list[Annotated[str, AfterValidator(_requirement)]], BeforeValidator(listed)
-    ] = Field([], description="Requirements for every stack, such as scipy>=1.5.")
-    env: dict[Annotated[str, AfterValidator(variable_name)], Text | None] = Field(
+    requires: Annotated[list[Annotated[str, After(_requirement)]], Before(listed)] = _key(
+        [], description="Requirements for every stack, such as scipy>=1.5."
+    )
+    env: dict[Annotated[str, After(variable_name)], Text | None] = _key(
         {}, description="Variables for every cell; null unsets one."
     )
-    failure: Annotated[list[FailureSection], BeforeValidator(listed)] = Field(
+    failure: Annotated[list[FailureSection], Before(listed)] = _key(
         [],
         description="What to look for: all its keys, or any of a list. By default any failure.",
     )
-    matrix: dict[str, Any] = Field(
+    matrix: dict[str, Any] = _key(
         {},
         description="The stacks to try: the product of the axes, less `exclude`, plus `include`.",
     )
-    repeat: int = Field(1, ge=1, description="Attempts for each cell, each in a new process.")
-    timeout: Seconds | None = Field(
+    repeat: Count = _key(1, description="Attempts for each cell, each in a new process.")
+    timeout: Seconds | None = _key(
         None, description="The limit for each attempt: seconds, or 5m or 1h. By default 300."
     )
-    control_timeout: Seconds | None = Field(
+    control_timeout: Seconds | None = _key(
         None, description="The limit for the CPU control. By default 60, or `timeout` if less."
     )
-    expect: Annotated[list[dict[str, Any]], BeforeValidator(listed)] = Field(
+    expect: Annotated[list[dict[str, Any]], Before(listed)] = _key(
         [], description="Rules for CI. The last one that fits a cell applies."
     )
-    network: bool = Field(False, description="Whether a container gets a network.")
-    memory: Size | None = Field(
+    network: bool = _key(False, description="Whether a container gets a network.")
+    memory: Size | None = _key(
         None, description="A container's host memory, such as 8g. By default no limit."
     )
-    shm_size: Size | None = Field(None, description="A container's /dev/shm. By default 2g.")
-    setup: Texts = Field([], description="Shell lines run as root while a stack is built.")
-    base_image: Annotated[str, AfterValidator(image_name)] | None = Field(
+    shm_size: Size | None = _key(None, description="A container's /dev/shm. By default 2g.")
+    setup: Texts = _key([], description="Shell lines run as root while a stack is built.")
+    base_image: Annotated[str, After(image_name)] | None = _key(
         None, description="The image to build this scenario's stacks on."
     )
-    project: Filled | None = Field(
+    project: Filled | None = _key(
         None, description="A folder to run in. Each attempt gets a writable copy."
     )
-    mounts: Texts = Field(
+    mounts: Texts = _key(
         [],
         description="Data to show without copying it: SOURCE:TARGET, read-only unless :rw follows.",
     )
-    requirements: Texts = Field(
+    requirements: Texts = _key(
         [], description="Files in pip's format, or a pyproject.toml. The axes override their pins."
     )
-    toolkit: Annotated[str | None, BeforeValidator(_toolkit)] = Field(
+    toolkit: Annotated[str | None, Before(_toolkit)] = _key(
         None,
         description="Adds nvcc and headers: true for the cell's CUDA, or a version such as 12.4.",
     )
-    build: Texts = Field(
+    build: Texts = _key(
         [], description="Shell lines that build the project, on the finished stack."
     )
-    success: SuccessSection | None = Field(None, description="Stops a long run, as passed.")
-    gpu_count: int = Field(1, ge=1, description="The GPUs that a cell needs.")
+    success: SuccessSection | None = _key(None, description="Stops a long run, as passed.")
+    gpu_count: Count = _key(1, description="The GPUs that a cell needs.")
     metrics: dict[
-        Annotated[str, AfterValidator(_metric_name)],
-        Annotated[Filled, AfterValidator(_metric_pattern)],
-    ] = Field(
+        Annotated[str, After(_metric_name)],
+        Annotated[Filled, After(_metric_pattern)],
+    ] = _key(
         {},
         description="Numbers to read from the output: names, each with a regex that has a group.",
     )

@@ -14,8 +14,9 @@ from pathlib import Path
 from harness import versions
 from harness.context import Context
 from harness.errors import HarnessError, Impossible
-from harness.files import digest, from_plain, read_cached, to_plain, write_atomically, write_cached
+from harness.files import digest, write_atomically
 from harness.model import CondaPackage
+from harness.plain import from_plain, read_cached, to_plain, write_cached
 from harness.settings import this_machine
 from harness.stacks import outages
 

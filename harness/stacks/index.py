@@ -15,7 +15,8 @@ from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel
 from harness import versions
 from harness.context import Context, Once
 from harness.errors import HarnessError
-from harness.files import digest, read_cached, write_cached
+from harness.files import digest
+from harness.plain import read_cached, write_cached
 from harness.stacks import outages
 
 if TYPE_CHECKING:

@@ -5,8 +5,9 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from harness.files import digest, from_plain
+from harness.files import digest
 from harness.model import Requirements, Stack, StackRequest
+from harness.plain import from_plain
 from harness.settings import Settings
 
 _FORMAT = 1

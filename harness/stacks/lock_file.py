@@ -10,7 +10,7 @@ from typing import Any
 
 from harness.context import Context
 from harness.errors import BadInput, HarnessError, Impossible
-from harness.files import digest, sha256_of, to_plain
+from harness.files import digest, sha256_of
 from harness.model import (
     CondaPackage,
     Custom,
@@ -21,6 +21,7 @@ from harness.model import (
     StackRequest,
     Toolkit,
 )
+from harness.plain import from_plain, to_plain
 from harness.scenario.axes import is_address, wheel_name
 from harness.stacks import conda, uv
 from harness.stacks import lock_format as stored
@@ -89,7 +90,7 @@ def read(context: Context, path: Path, folder: Path) -> LockFile:
         _key(entry.request): entry.impossible
         or replace(
             stacks[entry.stack or ""],
-            relaxed=tuple(Relaxed(**pin.model_dump()) for pin in entry.relaxed),
+            relaxed=tuple(Relaxed(**to_plain(pin)) for pin in entry.relaxed),
         )
         for entry in document.requests
     }
@@ -102,7 +103,7 @@ def _stack(
 ) -> Stack:
     def from_conda(files: Sequence[stored.CondaFile]) -> tuple[CondaPackage, ...]:
         return tuple(
-            CondaPackage(url=f"{channel}/{f.subdir}/{f.file}", **f.model_dump(exclude={"file"}))
+            from_plain(CondaPackage, to_plain(f) | {"url": f"{channel}/{f.subdir}/{f.file}"})
             for f in files
         )
 
@@ -192,7 +193,10 @@ def _locked(
     context: Context, request: StackRequest, stack: Stack, offered: Callable[[str], Any]
 ) -> stored.LockedStack:
     def from_conda(packages: Sequence[CondaPackage]) -> list[stored.CondaFile]:
-        return [stored.CondaFile(file=p.url.rpartition("/")[2], **to_plain(p)) for p in packages]
+        return [
+            from_plain(stored.CondaFile, to_plain(p) | {"file": p.url.rpartition("/")[2]})
+            for p in packages
+        ]
 
     toolkit = stack.toolkit
     return stored.LockedStack(
@@ -210,7 +214,9 @@ def _locked(
         ],
         sass=None if stack.sass is None else list(stack.sass),
         ptx=None if stack.ptx is None else list(stack.ptx),
-        toolkit=toolkit and stored.Compiler(cuda=toolkit.cuda, conda=from_conda(toolkit.conda)),
+        toolkit=stored.Compiler(cuda=toolkit.cuda, conda=from_conda(toolkit.conda))
+        if toolkit
+        else None,
         **{fact: getattr(stack, fact) for fact in _FACTS},
     )
 

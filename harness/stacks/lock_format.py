@@ -1,26 +1,25 @@
 """A lock file as it is stored. Its text reaches Dockerfiles, so every field is checked."""
 
 import json
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic_core import ValidationError
 
 from harness.errors import BadInput
+from harness.plain import Limits, from_plain, to_plain
 
 SCHEMA = 1
 SUFFIX = ".lock.json"
 
-Word = Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.+!=-]*$")]
-Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
-Address = Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.+!%=~:/?&\[\]-]*$")]
+Word = Annotated[str, Limits(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.+!=-]*$")]
+Sha256 = Annotated[str, Limits(pattern=r"^[0-9a-f]{64}$")]
+Address = Annotated[str, Limits(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.+!%=~:/?&\[\]-]*$")]
 
 
-class _Model(BaseModel):
-    model_config = ConfigDict(defer_build=True)  # Most runs read no lock file.
-
-
-class CondaFile(_Model):
+@dataclass(kw_only=True)
+class CondaFile:
     """It is looked for in whichever conda-forge mirror the run has."""
 
     name: Word
@@ -33,29 +32,33 @@ class CondaFile(_Model):
     noarch: Literal["python"] | None = None
 
 
-class Distribution(_Model):
+@dataclass(kw_only=True)
+class Distribution:
     name: Word
     version: Word
-    files: Annotated[dict[Word, Sha256], Field(min_length=1)]  # each that fits the platform
+    files: Annotated[dict[Word, Sha256], Limits(min_length=1)]  # each that fits the platform
     size: int = 0
     source: Literal["index", "pytorch", "address", "own"] = "index"
     address: Address | None = None  # for `pytorch`, below that index's root
     from_source: bool = False
 
 
-class Compiler(_Model):
+@dataclass(kw_only=True)
+class Compiler:
     cuda: Word
     conda: list[CondaFile]
 
 
-class Pin(_Model):
+@dataclass(kw_only=True)
+class Pin:
     name: str
     asked: str
     got: str | None = None
     overridden: bool = False
 
 
-class LockedStack(_Model):
+@dataclass(kw_only=True)
+class LockedStack:
     python: Word
     framework: Literal["torch", "tensorflow", "jax", "nnabla"] | None = None
     release: Word | None = None
@@ -70,23 +73,26 @@ class LockedStack(_Model):
     toolkit: Compiler | None = None
 
 
-class Entry(_Model):
+@dataclass(kw_only=True)
+class Entry:
     request: dict[str, Any]
     stack: str | None = None
-    relaxed: list[Pin] = []
+    relaxed: list[Pin] = field(default_factory=list)
     impossible: str | None = None
 
 
-class Document(_Model):
+@dataclass(kw_only=True)
+class Document:
     scenario: str  # from the lock file's folder
     platform: Word
-    releases: dict[str, list[Word]] = {}
+    releases: dict[str, list[Word]] = field(default_factory=dict)
     requests: list[Entry]
     stacks: dict[str, LockedStack]
 
 
 def to_text(document: Document) -> str:
-    content = document.model_dump(exclude_defaults=True)
+    content = to_plain(document, defaults=False)
+    from_plain(Document, content)  # What could not be read again is not written.
     return json.dumps({"schema": SCHEMA, "kind": "lock", **content}, indent=1) + "\n"
 
 
@@ -108,7 +114,7 @@ def read(path: Path) -> Document:
             "upgrade the harness"
         )
     try:
-        document = Document.model_validate(data)
+        document = from_plain(Document, data)
     except ValidationError as error:
         problem = error.errors()[0]
         where = ".".join(map(str, problem["loc"]))

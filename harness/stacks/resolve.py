@@ -14,8 +14,9 @@ from harness.catalog import torch as catalog
 from harness.catalog.builds import CONDA_FORGE, PYTHONS, Build
 from harness.context import Context, Once
 from harness.errors import Impossible
-from harness.files import sha256_of, write_cached
+from harness.files import sha256_of
 from harness.model import Cell, Custom, Indexes, Stack, StackRequest
+from harness.plain import write_cached
 from harness.stacks import kept, lock_file, outages, refusals, relax, toolkit, wishes
 from harness.stacks.assemble import Assembly
 from harness.stacks.channels import conda_forge, own_wheel

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
+from pydantic_core import ValidationError
 
 from harness.errors import BadInput
-from harness.files import from_plain, to_plain
 from harness.model import MOST_SHARDS, CellResult, Results, Verdict
 from harness.outcomes import Bisection, Bundle, Triage
+from harness.plain import from_plain, to_plain
 from harness.store import journal
 from harness.verdicts.summary import summarise_all
 

@@ -11,8 +11,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
-from harness.files import from_plain, to_plain
 from harness.model import CellResult, Results
+from harness.plain import from_plain, to_plain
 
 T = TypeVar("T")
 

@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
+from pydantic_core import ValidationError
 
 from harness.errors import BadInput
-from harness.files import from_plain, to_plain, write_atomically
+from harness.files import write_atomically
 from harness.model import CellResult, Gpu
+from harness.plain import from_plain, to_plain
 
 SCHEMA = 1
 FILE_NAME = "search.json"

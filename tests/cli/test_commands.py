@@ -50,7 +50,7 @@ def test_a_snippets_error_cannot_drive_the_terminal(cli):
 @pytest.mark.parametrize(
     ("module", "heavy"),
     [
-        ("harness.cli", "{'pydantic', 'rich', 'yaml', 'jinja2'}"),
+        ("harness.cli", "{'pydantic_core', 'rich', 'yaml', 'jinja2'}"),
         ("harness.api", "{'jinja2', 'torch', 'rattler'}"),
     ],
 )

@@ -134,7 +134,7 @@ def test_every_command_completes_its_options_and_scenarios(offers, name):
 @pytest.mark.parametrize(
     ("line", "heavy"),
     [
-        ("run scenarios/", {"pydantic", "yaml"}),
+        ("run scenarios/", {"pydantic_core", "yaml"}),
         ("run scenario.yaml --only t", {"requests", "rich", "harness.scenario.load"}),
     ],
 )

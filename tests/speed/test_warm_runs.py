@@ -10,7 +10,7 @@ import pytest
 from tests.support.needs import shares_engines
 
 NEVER_NEEDED = {
-    *("requests", "pypi_simple", "urllib.request", "rattler", "regex", "rich.console"),
+    *("requests", "pypi_simple", "urllib.request", "rattler", "regex", "rich.console", "pydantic"),
     *("harness.bisection", "harness.diagnosis", "harness.export"),
 }
 COUNTING_WALKS = """

@@ -10,7 +10,8 @@ from harness import versions
 from harness.catalog.builds import Build
 from harness.context import Context
 from harness.errors import HarnessError
-from harness.files import digest, read_cached, write_cached
+from harness.files import digest
+from harness.plain import read_cached, write_cached
 from harness.stacks import uv
 from harness.stacks.index import Index
 from harness.text import last_lines, one_line

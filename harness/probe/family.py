@@ -19,6 +19,10 @@ def adopt_orphans() -> None:
 
 def descendants() -> "list[int]":
     """Parents come before their children. The dead are left out."""
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return []  # This spares reading every process of the machine.
     children: "dict[int, list[int]]" = {}
     for pid in filter(str.isdigit, os.listdir("/proc")):
         try:

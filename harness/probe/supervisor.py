@@ -27,10 +27,9 @@ Facts = Dict[str, Any]
 
 
 class Supervisor:
-    def __init__(self, root: str) -> None:
+    def __init__(self, root: str, job: Dict[str, Any]) -> None:
         self.root = root
-        with open(self.path("job.json"), encoding="utf-8") as file:
-            self.job = json.load(file)
+        self.job = job
         store = os.environ.pop("HARNESS_PROBE_STORE", "")
         self.store = view.Store(store, self.job["view"]) if self.job["view"] else None
         self.live = self.store.live if self.store else root
@@ -240,13 +239,17 @@ def _give_up(number: int, _: object) -> None:
     sys.exit("its supervisor was ended by " + _signal_name(number))
 
 
-def main(root: str, archive: tarfile.TarFile) -> None:
+def main(root: str) -> None:
     family.adopt_orphans()
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, _give_up)
     try:
         scratch.claim(root)
-        supervisor = Supervisor(root)
+        order = sys.stdin.buffer.readline()
+        if not order:
+            return  # It was started ahead of a job that never came.
+        supervisor = Supervisor(root, json.loads(order.decode()))
+        archive = tarfile.open(fileobj=sys.stdin.buffer, mode="r|")  # noqa: SIM115
         facts = supervisor.without_our_paths(supervisor.run(archive))
     except Abandoned:
         sys.exit(1)
@@ -256,3 +259,4 @@ def main(root: str, archive: tarfile.TarFile) -> None:
     sys.stdout.buffer.write(json.dumps(facts, ensure_ascii=False).encode(errors="replace"))
     sys.stdout.buffer.write(b"\n")  # Its only line break, which says that it is whole.
     sys.stdout.buffer.flush()
+    os._exit(0)  # Taking the interpreter apart would only keep the harness waiting.

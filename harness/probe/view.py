@@ -18,9 +18,9 @@ _RECORD = "placed.json"
 
 
 def unpack(archive: tarfile.TarFile, folder: str) -> "list[str]":
-    """The rest of the job's archive. Gives the names of its files."""
+    """Gives the names of its files."""
     names = []
-    for entry in iter(archive.next, None):
+    for entry in archive:
         path = os.path.join(folder, entry.name)
         os.makedirs(path if entry.isdir() else os.path.dirname(path), exist_ok=True)
         content = archive.extractfile(entry)

@@ -14,7 +14,7 @@ from harness.errors import HarnessError, Stopped
 from harness.processes import janitor, locks
 from harness.processes.child import Child, Feed, Finished, end
 
-__all__ = ["POLL_SECONDS", "Finished", "Interrupted", "Processes"]
+__all__ = ["POLL_SECONDS", "Child", "Finished", "Interrupted", "Processes"]
 
 POLL_SECONDS = 0.1
 
@@ -67,16 +67,17 @@ class Processes:
         stdin: IO[bytes] | None = None,
         timeout: float | None = None,
         cleanup: bool = False,
-        last_words: bytes | None = None,
     ) -> Finished:
         """Runs to the end. A `cleanup` command runs even after an interruption.
 
         A process that is given a `feed` keeps its input open, and is asked to stop by closing it.
-        Once its output ends with `last_words`, it has succeeded, and is left to end by itself.
         """
         if not cleanup:
             self.check()
-        child = Child(command, env, feed, stdin, last_words)
+        return self.outcome(Child(command, env, feed, stdin), timeout, cleanup=cleanup)
+
+    def outcome(self, child: Child, timeout: float | None, *, cleanup: bool = False) -> Finished:
+        """Waits for it. One that has said its last words has succeeded, and ends by itself."""
         try:
             ended = self._wait(child, timeout, cleanup)
         except BaseException:
@@ -89,8 +90,7 @@ class Processes:
             return finished
         if self.stop.is_set() and not cleanup:
             raise Interrupted(finished)
-        name = Path(command[0]).name
-        raise HarnessError(f"{name} gave no answer within {timeout:.0f} s", finished.log)
+        raise HarnessError(f"{child.name} gave no answer within {timeout:.0f} s", finished.log)
 
     def _let_go(self, child: Child) -> Finished:
         ending = threading.Thread(target=child.finish)

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, cast
 
 from harness.errors import HarnessError
 from harness.probe.capture import Capture
@@ -56,6 +56,7 @@ class Child:
         stdin: IO[bytes] | None = None,
         last_words: bytes | None = None,
     ) -> None:
+        self.name = Path(command[0]).name
         self.has_answered = False
         self._last_words = last_words
         self._said_all = threading.Event()
@@ -82,13 +83,20 @@ class Child:
             _beside(self._read_answer),
             _beside(_read, self.process.stderr, self._stderr),
         ]
+        self._writer: threading.Thread | None = None
         if feed:
-            _beside(self._write, feed)
+            self.feed(feed)
 
-    def _write(self, feed: Feed) -> None:
+    def feed(self, feed: Feed) -> None:
+        """After what it was fed before."""
+        self._writer = _beside(self._write, feed, self._writer)
+
+    def _write(self, feed: Feed, earlier: threading.Thread | None) -> None:
         assert self.process.stdin
+        if earlier:
+            earlier.join()
         try:
-            feed(self.process.stdin)
+            feed(cast(IO[bytes], _Whole(self.process.stdin)))
         except (BrokenPipeError, ValueError):
             pass  # The process has gone, and its exit says why.
         except OSError as error:
@@ -119,6 +127,19 @@ class Child:
         for reader in self._readers:
             reader.join(_DRAIN_SECONDS)
         return Finished(self.process.returncode, self.stdout.text(), self._stderr.text())
+
+
+class _Whole:
+    """Ctrl-Z can cut a write to a bare pipe short, and a buffered one can't be closed midway."""
+
+    def __init__(self, pipe: IO[bytes]) -> None:
+        self._pipe = pipe
+
+    def write(self, data: bytes) -> int:
+        written = 0
+        while written < len(data):
+            written += self._pipe.write(data[written:])
+        return written
 
 
 def _beside(work: Callable[..., None], *arguments: object) -> threading.Thread:

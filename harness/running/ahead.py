@@ -3,13 +3,13 @@
 import contextlib
 import itertools
 import threading
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from harness.cache.keeper import NoRoom
 from harness.context import Context
 from harness.errors import HarnessError, Impossible, Stopped, Unavailable
-from harness.model import Stack
+from harness.model import Scenario, Stack
 from harness.processes import POLL_SECONDS
 from harness.running.planning import Planned
 from harness.runtimes.base import Runtime
@@ -17,6 +17,12 @@ from harness.runtimes.base import Runtime
 Job = tuple[Planned, Runtime]
 
 _LANES = 2  # for the family whose cells are running, and for the next
+
+
+def is_allowed(context: Context, scenarios: Iterable[Scenario]) -> bool:
+    """Work beside a cell would change what it measures, and could make it pass for a hang."""
+    is_timed = any(s.is_measured or any(each.hang for each in s.failure) for s in scenarios)
+    return context.settings.build_ahead and not is_timed
 
 
 def foresee(jobs: Sequence[Job]) -> None:
@@ -34,9 +40,7 @@ def _by_runtime(jobs: Sequence[Job]) -> dict[Runtime, list[Planned]]:
 @contextlib.contextmanager
 def building(context: Context, jobs: Sequence[Job], ended: Container[str]) -> Iterator[None]:
     """`jobs` are in the order in which they will run, and `ended` gains their cells' ids."""
-    # A cell that a build slows down could pass for one that hangs.
-    seeks_a_hang = any(each.hang for plan, _ in jobs for each in plan.cell.scenario.failure)
-    if seeks_a_hang or not context.settings.build_ahead:
+    if not is_allowed(context, (plan.cell.scenario for plan, _ in jobs)):
         yield
         return
     is_over = threading.Event()

@@ -19,6 +19,8 @@ from harness.model import (
     Verdict,
     variable_of,
 )
+from harness.running import ahead, project
+from harness.running.planning import Planned
 from harness.running.trial import Trial
 from harness.runtimes.base import Runtime
 from harness.runtimes.transport import probe_command
@@ -56,8 +58,10 @@ class Attempts:
         if trial.build and (judgement := judge_build(trial.build, case)):
             yield trial.build, judgement
             return
-        for _ in range(count):
+        for number in range(1, count + 1):
             try:
+                if number < count:
+                    self.expect(plan, trial.device)
                 with self._placed(trial) as place:
                     job = place(_probed_job(trial))
                     self._warm_up(trial, place)
@@ -75,6 +79,16 @@ class Attempts:
             yield attempt, judge(attempt, replace(case, gpus=job.gpus))
             if attempt.unhealthy_before:
                 return
+
+    def expect(self, plan: Planned, device: Device) -> None:
+        """An attempt of it follows the next one.
+
+        One that takes a GPU or a kept copy of its project must hold that before it gets ready.
+        """
+        scenario = plan.cell.scenario
+        is_free = device == "cpu" and not project.view_of(scenario, plan.stack, self._jobs)
+        if is_free and ahead.is_allowed(self._context, [scenario]):
+            self._runtime.expect(plan.stack, code_job(plan.cell, device, {}), 2 * self._jobs)
 
     def _redirected(self, trial: Trial, job: Job, first: Attempt) -> Attempt:
         """Only after a plain run has failed, so that code which needs no help gets none."""

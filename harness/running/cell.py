@@ -1,5 +1,6 @@
 """One planned cell to its result."""
 
+import contextlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -87,6 +88,12 @@ class CellRunner:
         except (Unavailable, HarnessError):
             return False
         return not (self._folder.is_resumed and self.keeps(plan))
+
+    def expect(self, plan: Planned) -> None:
+        """It follows the cell that starts now."""
+        if self.builds(plan):
+            with contextlib.suppress(HarnessError):  # It will say so itself.
+                self._attempts.expect(plan, self._where(plan)[0])
 
     def trial(self, plan: Planned) -> Trial:
         """The cell, built, on its device or else on the CPU. Raises why it can't be had."""

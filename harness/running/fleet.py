@@ -4,7 +4,7 @@ import errno
 import tempfile
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
@@ -14,6 +14,7 @@ from harness.errors import HarnessError, Lost, Stopped, Unavailable, Unwritable
 from harness.model import CellResult, Host, Stack
 from harness.probe import scratch
 from harness.processes import POLL_SECONDS
+from harness.running import ahead
 from harness.running.cell import CellRunner, Options, without_an_answer
 from harness.running.planning import Planned
 from harness.running.site import Site
@@ -126,7 +127,8 @@ class Fleet:
         runner = sites[0].runner if len(sites) == 1 else None
         return sites[0].runtime if runner and runner.builds(plan) else None
 
-    def queue(self, plans: Sequence[Planned]) -> Callable[[], CellResult]:
+    @contextmanager
+    def queue(self, plans: Sequence[Planned]) -> Iterator[Callable[[], CellResult]]:
         """Each call of what it gives runs one of the plans: the first for which a site is free."""
         if self._folder.is_resumed and len(self._sites) > 1:
             self.hosts()
@@ -134,15 +136,27 @@ class Fleet:
                 kept = (plan for plan in plans if site.runner and site.runner.keeps(plan))
                 self._keepers |= {plan.cell.id: site for plan in kept if not site.refusal(plan)}
         self._tries.clear()
-        return partial(self._run_next, list(plans))
+        try:
+            yield partial(self._run_next, list(plans), self._successors(plans))
+        finally:
+            for site in self._sites:
+                site.runtime.expect_no_more()
 
-    def _run_next(self, waiting: list[Planned]) -> CellResult:
+    def _successors(self, plans: Sequence[Planned]) -> dict[str, Planned]:
+        """For each cell, the one that takes its turn next. With several sites, that is open."""
+        scenarios = (plan.cell.scenario for plan in plans)
+        if len(self._sites) != 1 or not ahead.is_allowed(self._context, scenarios):
+            return {}
+        pairs = zip(plans, plans[self.slots :], strict=False)
+        return {plan.cell.id: later for plan, later in pairs}
+
+    def _run_next(self, waiting: list[Planned], successors: Mapping[str, Planned]) -> CellResult:
         while True:
             plan, site = self._take(waiting)
             if site is None:
                 return without_an_answer(self._folder, plan, self._why_nowhere(plan))
             try:
-                return site.run(plan)
+                return site.run(plan, successors.get(plan.cell.id))
             except Lost as error:
                 self._context.processes.check()
                 if not site.lost:

@@ -144,11 +144,11 @@ class Scheduler:
             requires_gpu=self._frame.requires_gpu,
         )
 
+    @contextlib.contextmanager
     def _running(
         self, plans: Sequence[Planned], workers: int, end: Callable[[CellResult], None]
-    ) -> contextlib.AbstractContextManager[Iterator[CellResult]]:
+    ) -> Iterator[Iterator[CellResult]]:
         """Always in workers, so that an interruption is cleaned up in one way."""
-        run_next = self.fleet.queue(plans)
 
         def work(_: Planned) -> CellResult:
             # Recorded here, so that a cell that ends during an interruption is kept too.
@@ -156,7 +156,11 @@ class Scheduler:
             end(result)
             return result
 
-        return self.context.in_parallel(work, plans, workers)
+        with (
+            self.fleet.queue(plans) as run_next,
+            self.context.in_parallel(work, plans, workers) as done,
+        ):
+            yield done
 
     def _end(self, result: CellResult) -> None:
         # In this order, so that no save has a cell before the journal does.

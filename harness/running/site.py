@@ -75,11 +75,13 @@ class Site:
             self._refusals[plan.cell.id] = self.runner.refusal(plan)
         return self._refusals[plan.cell.id]
 
-    def run(self, plan: Planned) -> CellResult:
+    def run(self, plan: Planned, successor: Planned | None) -> CellResult:
         """Raises `Lost` where the cell is to run again, here or elsewhere."""
         assert self.runner
         try:
             try:
+                if successor:
+                    self.runner.expect(successor)
                 result = self.runner.run(plan)
             except Lost:
                 self._check()

@@ -177,6 +177,13 @@ class Runtime(ABC):
     def attach(self, installed: Installed, job: Job) -> int:
         """Runs the job on our own input and output, with no probe. Gives its exit code."""
 
+    def expect(self, stack: Stack, job: Job, most: int) -> None:
+        """A job like this follows the next one, and may get ready beside it. Up to `most` wait."""
+        return
+
+    def expect_no_more(self) -> None:
+        return
+
     def attempt(self, installed: Installed, job: Job) -> Attempt:
         """As `run`, but a job with a view is sent only the files that its place lacks."""
         with self._in_a_place(job) as placed:
@@ -224,7 +231,7 @@ class Runtime(ABC):
     def _build(self, stack: Stack, framework: str | None) -> Built:
         installed = self.install(stack)
         candidates = [framework] if framework else FRAMEWORKS if stack.custom.image else ["torch"]
-        probe = [content.decode() for content in probe_files(describing=True).values()]
+        probe = list(probe_files(describing=True).values())
         name = digest(installed.identity, candidates, probe)
         path = self.context.settings.home / "descriptions" / f"{name}.json"
         description = read_cached(path, Description) if installed.identity else None

@@ -1,21 +1,17 @@
 """Stacks as images, and each job in a container of its own."""
 
-import contextlib
 import os
 import re
 import sys
 import tempfile
-import uuid
-from collections.abc import Iterator
 from functools import partial
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from harness.cache.keeper import Keeper
 from harness.context import Context
 from harness.errors import HarnessError, Lost
 from harness.hosts.selection import GpuRequest
 from harness.model import Attempt, Custom, Host, Job, LockFile, Scenario, Stack, StackRequest
-from harness.processes import janitor
 from harness.runtimes import recipe, standalone, transport
 from harness.runtimes.base import (
     DRIVER_ADVICE,
@@ -24,12 +20,13 @@ from harness.runtimes.base import (
     ptx_cache_variables,
     survey_with,
 )
-from harness.runtimes.engines import Engine
+from harness.runtimes.engine_shelf import volume_of
+from harness.runtimes.engines import Container, Engine
 from harness.runtimes.images import Images
+from harness.runtimes.standby import Standby, Started
 from harness.settings import machine_of
 from harness.stacks.resolve import Resolver
 
-LABEL = "cuda-harness"
 DEFAULT_SHM_BYTES = 2 << 30  # The engines' 64 MiB is too little for data loaders.
 _START_SECONDS = 120
 _KILLED = 137
@@ -50,6 +47,11 @@ exit 127
 """
 
 
+class _Launch(NamedTuple):
+    arguments: tuple[str, ...]
+    describing: bool
+
+
 class ContainerRuntime(Runtime):
     def __init__(
         self,
@@ -67,6 +69,7 @@ class ContainerRuntime(Runtime):
         self._engine = engine
         self._lock = lock
         self._images = Images(context, engine)
+        self._standby = Standby(self._start)
         self.keeper = Keeper(context, self._images.shelf, [] if engine.address else [self.home])
 
     def recipe(self, stack: Stack) -> str:
@@ -79,13 +82,13 @@ class ContainerRuntime(Runtime):
         return self._engine.silence()
 
     def has(self, stack: Stack) -> bool:
-        return self._images.has(stack)
+        return bool(self._images.name_if_built(stack))
 
     def parts(self, stack: Stack) -> dict[str, int]:
         return self._images.parts(stack)
 
     def part_of(self, kind: Literal["project", "kernels"], name: str) -> str:
-        return f"{LABEL}-view-{name}" if kind == "project" else f"{LABEL}-ptx-{os.getuid()}"
+        return volume_of(kind, name)
 
     def check(self, scenario: Scenario) -> None:
         if self.address and scenario.mounts:
@@ -129,9 +132,9 @@ class ContainerRuntime(Runtime):
         # A runner that pulls its stacks may have no way to the base image.
         is_pulled = self._images.registry
         image = self.prepare_survey().location if is_pulled else self._images.base(Custom())[0]
-        with self._container("run") as (run, _):
+        with Container(self._engine) as container:
             finished = self.context.processes.run(
-                [*run, "--network=none", *flags, "--entrypoint=true", image],
+                container.command("run", "--network=none", *flags, "--entrypoint=true", image),
                 env=self._client_env(),
                 timeout=_START_SECONDS,
             )
@@ -149,17 +152,46 @@ class ContainerRuntime(Runtime):
 
         return bool(survey_with(run_here).gpus)
 
-    def run(self, installed: Installed, job: Job) -> Attempt:
-        python = [f"--entrypoint={recipe.PYTHON}", installed.location]
-        if installed.stack.custom.image:
-            python = ["--entrypoint=sh", installed.location, "-c", _FIND_PYTHON, "sh"]
-        with self._container("run") as (run, _):
-            command = [*run, *self._flags(job), *python]
-            inside = standalone.in_a_container(job)
-            # The engine removes this container while it starts the next.
-            finished = transport.send(
-                self.context.processes, command, inside, self._client_env(), waits_for_exit=False
+    def expect(self, stack: Stack, job: Job, most: int) -> None:
+        # A container that waits keeps its image from being pruned.
+        if self.address or self.context.settings.cache_limit is not None:
+            return
+        if image := self._images.name_if_built(stack):
+            self._standby.expect(self._launch(stack, image, job), most)
+
+    def expect_no_more(self) -> None:
+        self._standby.dismiss_all()
+
+    def _launch(self, stack: Stack, image: str, job: Job) -> _Launch:
+        python = [f"--entrypoint={recipe.PYTHON}", image]
+        if stack.custom.image:
+            python = ["--entrypoint=sh", image, "-c", _FIND_PYTHON, "sh"]
+        return _Launch((*self._flags(job), *python), transport.describes(job))
+
+    def _start(self, launch: _Launch) -> Started:
+        container = Container(self._engine)
+        try:
+            probe = transport.start(
+                self.context.processes,
+                container.command("run", *launch.arguments),
+                self._client_env(),
+                describing=launch.describing,
+                waits_for_exit=False,  # The engine removes this container while the next one runs.
             )
+        except BaseException:
+            container.let_go()
+            raise
+        return Started(probe, container)
+
+    def run(self, installed: Installed, job: Job) -> Attempt:
+        processes = self.context.processes
+        processes.check()
+        probe, container = self._standby.take(
+            self._launch(installed.stack, installed.location, job)
+        )
+        with container:
+            self._standby.start_the_expected()
+            finished = transport.hand_over(processes, probe, standalone.in_a_container(job))
             try:
                 return transport.receive(finished, self._engine.label)
             except HarnessError as error:
@@ -182,10 +214,11 @@ class ContainerRuntime(Runtime):
         ]
         inside = standalone.files_of(standalone.in_a_container(job), store=_STORE)
         files = {f"{_SHELL_FOLDER}/{name}": source for name, source in inside.items()}
-        with self._container("create") as (create, name), tempfile.TemporaryFile() as archive:
+        with Container(self._engine) as container, tempfile.TemporaryFile() as archive:
+            name, create = container.name, container.command("create", *flags, *script)
             transport.write_archive(files, archive)
             archive.seek(0)
-            finished = processes.run([*create, *flags, *script], env=self._client_env())
+            finished = processes.run(create, env=self._client_env())
             if finished.code == 0:
                 finished = processes.run(
                     self._engine.command("cp", "-", f"{name}:/tmp"), stdin=archive
@@ -202,20 +235,6 @@ class ContainerRuntime(Runtime):
 
     def _client_env(self) -> dict[str, str]:
         return self._engine.environment(self.context.settings.network.proxies)
-
-    @contextlib.contextmanager
-    def _container(self, verb: str) -> Iterator[tuple[list[str], str]]:
-        """The start of a command, and the container's name. An error in the block removes it."""
-        name = f"harness-{uuid.uuid4().hex[:16]}"
-        try:
-            flags = ["--rm", f"--name={name}", f"--label={LABEL}", "--log-driver=none"]
-            # A client that is killed between making and starting it leaves it for good.
-            removal = (self._engine.command("rm", "--force", name), self._engine.environment())
-            with janitor.entrusted("run", removal):
-                yield self._engine.command(verb, *flags), name
-        except BaseException:
-            self._engine.remove(name)
-            raise
 
     def _flags(self, job: Job) -> list[str]:
         # In a rootless engine, root is the calling user.

@@ -2,13 +2,14 @@
 
 import contextlib
 import json
+import os
 import re
 import shutil
 import threading
 from collections.abc import Collection, Sequence
 from datetime import datetime, timezone
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from harness.cache.home import measure
 from harness.cache.ledger import Ledger
@@ -16,17 +17,21 @@ from harness.cache.shelf import Part, Shelf
 from harness.context import Context
 from harness.errors import HarnessError
 from harness.runtimes import build_cache
-from harness.runtimes.engines import Engine
+from harness.runtimes.engines import LABEL, Engine
 from harness.runtimes.registry import KEY_LABEL
 
 _REPOSITORY = "localhost/cuda-harness"
 _IMAGE = re.compile(rf"{_REPOSITORY}:[0-9a-f]{{16}}")
-_VOLUME = re.compile(r"cuda-harness-(view-[0-9a-f]{16}|ptx-\d+)")
+_VOLUME = re.compile(rf"{LABEL}-(view-[0-9a-f]{{16}}|ptx-\d+)")
 _UNRECORDED = "images and volumes of other homes or earlier releases"
 
 
 def tag_of(key: str) -> str:
     return f"{_REPOSITORY}:{key}"
+
+
+def volume_of(kind: Literal["project", "kernels"], name: str) -> str:
+    return f"{LABEL}-view-{name}" if kind == "project" else f"{LABEL}-ptx-{os.getuid()}"
 
 
 class EngineShelf(Shelf):

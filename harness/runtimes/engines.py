@@ -5,6 +5,7 @@ import os
 import platform
 import re
 import shutil
+import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,9 +14,10 @@ from harness.errors import BadInput, HarnessError
 from harness.files import digest
 from harness.hosts.selection import GpuRequest
 from harness.model import Gpu
-from harness.processes import Finished, Processes
+from harness.processes import Finished, Processes, janitor
 from harness.text import one_line, without_credentials
 
+LABEL = "cuda-harness"
 _ANSWER_SECONDS = 60
 _PING_SECONDS = 20
 _USAGE_TRIES = 10
@@ -127,6 +129,37 @@ class Engine:
                 "`sudo nvidia-ctk config --set nvidia-container-cli.no-cgroups --in-place`"
             )
         return f"Install the NVIDIA Container Toolkit, then run {configure}. {instead}"
+
+
+class Container:
+    """The name of one that is yet to be made. An error in its `with` block removes it."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self.name = f"harness-{uuid.uuid4().hex[:16]}"
+        # A client that is killed between making and starting it leaves it for good.
+        removal = (engine.command("rm", "--force", self.name), engine.environment())
+        self._duty = janitor.entrust("run", removal)
+
+    def command(self, verb: str, *arguments: str) -> list[str]:
+        flags = ["--rm", f"--name={self.name}", f"--label={LABEL}", "--log-driver=none"]
+        return self._engine.command(verb, *flags, *arguments)
+
+    def remove(self) -> None:
+        self._engine.remove(self.name)
+
+    def let_go(self) -> None:
+        janitor.take_back(self._duty)
+
+    def __enter__(self) -> "Container":
+        return self
+
+    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
+        try:
+            if error:
+                self.remove()
+        finally:
+            self.let_go()
 
 
 def check_address(written: str) -> str:

@@ -92,10 +92,11 @@ class Images:
             self._push(registry, stack, keys)
         return image, found or self.shelf.image_id(image) or image
 
-    def has(self, stack: Stack) -> bool:
+    def name_if_built(self, stack: Stack) -> str | None:
         if stack.custom.image or stack.custom.base_image:
-            return False  # Asking would pull it.
-        return self.shelf.image_id(tag_of(self._keys(stack)[-1])) is not None
+            return None  # Asking would pull it.
+        name = tag_of(self._keys(stack)[-1])
+        return name if self.shelf.image_id(name) else None
 
     def parts(self, stack: Stack) -> dict[str, int]:
         """Its layers' images, and the bytes that each should take."""

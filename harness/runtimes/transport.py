@@ -1,5 +1,6 @@
-"""How a job reaches the probe, in every runtime: a tar stream in, and JSON out.
+"""How a job reaches the probe, in every runtime. A line of JSON comes back.
 
+Its input has a line with the probe's sources, a line with the job, and a tar stream of the files.
 Only a scenario's `mounts` are mounted. Without them the engine may be on another machine, and no
 text of a scenario is part of a command line.
 """
@@ -17,7 +18,7 @@ from harness.errors import HarnessError
 from harness.files import PACKAGE_DIR
 from harness.model import Attempt, Job
 from harness.plain import from_plain
-from harness.processes import Finished, Processes
+from harness.processes import Child, Finished, Processes
 
 PROBE_DIR = PACKAGE_DIR / "probe"
 # Copying the files and checking the GPU's health come on top of a job's own limit.
@@ -31,21 +32,22 @@ FIND_HOOK = (
     'import os, sys; p = os.environ.get("HARNESS_PROBE"); p and sys.path.insert(0, p + "/probe")'
 )
 _BOOTSTRAP = """\
-import os, shutil, sys, tarfile, tempfile, warnings
+import json, os, shutil, sys, tempfile, warnings
 warnings.simplefilter("ignore")
+sources = json.loads(sys.stdin.buffer.readline().decode())
 root = os.path.realpath(tempfile.mkdtemp(prefix="harness-"))
 try:
-    archive = tarfile.open(fileobj=sys.stdin.buffer, mode="r|")
-    for entry in iter(archive.next, None):
-        archive.extract(entry, root)
-        if entry.name == "job.json":
-            break
+    for name, source in sources.items():
+        path = os.path.join(root, name)
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        with open(path, "w", encoding="utf-8") as file:
+            file.write(source)
 except BaseException:
     shutil.rmtree(root)
     raise
 sys.path.insert(0, root + "/probe")
 from _harness_probe import supervisor
-supervisor.main(root, archive)
+supervisor.main(root)
 """
 
 
@@ -53,25 +55,44 @@ def probe_command(module: str, *arguments: str) -> tuple[str, ...]:
     return ("python", "-m", f"_harness_probe.{module}", *arguments)
 
 
+def describes(job: Job) -> bool:
+    return tuple(job.command[:3]) == probe_command("describe")
+
+
+def start(
+    processes: Processes,
+    python: Sequence[str | Path],
+    env: Mapping[str, str] | None = None,
+    *,
+    describing: bool,
+    waits_for_exit: bool = True,
+) -> Child:
+    """A probe that waits for its job. `python` is the command that starts the stack's interpreter.
+
+    The report comes once all of the job's processes are gone, so its exit need not be waited for.
+    """
+    processes.check()
+    return Child(
+        [*python, "-I", "-S", "-c", _BOOTSTRAP],
+        env,
+        feed=partial(_write_line, probe_files(describing=describing)),
+        last_words=None if waits_for_exit else b"}\n",
+    )
+
+
+def hand_over(processes: Processes, probe: Child, job: Job) -> Finished:
+    probe.feed(partial(_pack, job))
+    limit = job.timeout + _OVERHEAD_SECONDS + (_COPY_SECONDS if job.view else 0)
+    return processes.outcome(probe, limit)
+
+
 def send(
     processes: Processes,
     python: Sequence[str | Path],
     job: Job,
     env: Mapping[str, str] | None = None,
-    *,
-    waits_for_exit: bool = True,
 ) -> Finished:
-    """`python` is the command that starts the stack's interpreter.
-
-    The report comes once all of the job's processes are gone, so its exit need not be waited for.
-    """
-    return processes.run(
-        [*python, "-I", "-S", "-c", _BOOTSTRAP],
-        env=env,
-        feed=partial(_pack, job),
-        timeout=job.timeout + _OVERHEAD_SECONDS + (_COPY_SECONDS if job.view else 0),
-        last_words=None if waits_for_exit else b"}\n",
-    )
+    return hand_over(processes, start(processes, python, env, describing=describes(job)), job)
 
 
 def receive(finished: Finished, runner: str) -> Attempt:
@@ -83,14 +104,17 @@ def receive(finished: Finished, runner: str) -> Attempt:
 
 
 @cache
-def probe_files(*, describing: bool = False) -> dict[str, bytes]:
+def probe_files(*, describing: bool = False) -> dict[str, str]:
     """Only the job that describes a stack gets the reader of binaries."""
     patterns = ["*.py", "frameworks/*.py", *(["binaries/*.py"] if describing else [])]
     paths = sorted(path for pattern in patterns for path in PROBE_DIR.glob(pattern))
-    files = {
-        f"probe/_harness_probe/{p.relative_to(PROBE_DIR).as_posix()}": p.read_bytes() for p in paths
-    }
-    return files | {"probe/sitecustomize.py": (PROBE_DIR / "startup/sitecustomize.py").read_bytes()}
+    files = {f"probe/_harness_probe/{p.relative_to(PROBE_DIR).as_posix()}": p for p in paths}
+    files["probe/sitecustomize.py"] = PROBE_DIR / "startup/sitecustomize.py"
+    return {name: path.read_text("utf-8") for name, path in files.items()}
+
+
+def _write_line(value: object, pipe: IO[bytes]) -> None:
+    pipe.write(f"{json.dumps(value)}\n".encode())
 
 
 def _pack(job: Job, pipe: IO[bytes]) -> None:
@@ -113,9 +137,8 @@ def _pack(job: Job, pipe: IO[bytes]) -> None:
         "prefix": job.prefix,
         "gpus": [gpu.uuid for gpu in job.gpus],
     }
-    probe = probe_files(describing=tuple(job.command[:3]) == probe_command("describe"))
-    files: dict[str, Path | bytes] = {**probe, "job.json": json.dumps(order).encode()}
-    files |= {f"work/{name}": source for name, source in job.files.items()}
+    _write_line(order, pipe)
+    files = {f"work/{name}": source for name, source in job.files.items()}
     write_archive(files, pipe, ages_binaries=bool(job.view))
 
 

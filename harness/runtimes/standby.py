@@ -1,0 +1,70 @@
+"""Containers that start while the attempt before them runs, and then wait for their job."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Hashable
+from typing import Generic, NamedTuple, TypeVar
+
+from harness.errors import HarnessError, Stopped
+from harness.processes import Child
+from harness.runtimes.engines import Container
+
+K = TypeVar("K", bound=Hashable)
+
+
+class Started(NamedTuple):
+    probe: Child
+    container: Container
+
+    def dismiss(self) -> None:
+        """A probe whose input closes ends well, and the engine then removes its container."""
+        if self.probe.finish().code:
+            self.container.remove()
+        self.container.let_go()
+
+
+class Standby(Generic[K]):
+    """A key is all that a container is started with. Each still serves one job alone."""
+
+    def __init__(self, start: Callable[[K], Started]) -> None:
+        self._start = start
+        self._lock = threading.Lock()
+        self._expected: list[K] = []
+        self._waiting: list[tuple[K, Started]] = []
+        self._most = 0
+
+    def expect(self, key: K, most: int) -> None:
+        """Beyond `most`, the oldest are given up: their jobs may never come."""
+        with self._lock:
+            self._expected = [*self._expected, key][-most:]
+            self._most = most
+
+    def take(self, key: K) -> Started:
+        with self._lock:
+            found = next((each for each in self._waiting if each[0] == key), None)
+            if found:
+                self._waiting.remove(found)
+        if found and found[1].probe.process.poll() is None:
+            return found[1]
+        if found:
+            found[1].dismiss()  # The engine may have restarted since.
+        return self._start(key)
+
+    def start_the_expected(self) -> None:
+        """Where one can't be started, its job will meet the same fault, and report it."""
+        with self._lock, contextlib.suppress(HarnessError, Stopped):
+            while self._expected:
+                key = self._expected.pop(0)
+                self._waiting.append((key, self._start(key)))
+        self._keep(self._most)
+
+    def dismiss_all(self) -> None:
+        self._expected = []
+        self._keep(0)
+
+    def _keep(self, count: int) -> None:
+        with self._lock:
+            excess = max(len(self._waiting) - count, 0)
+            unwanted, self._waiting = self._waiting[:excess], self._waiting[excess:]
+        for _, started in unwanted:
+            started.dismiss()

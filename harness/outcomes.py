@@ -104,6 +104,8 @@ class Bundle:
     warnings: tuple[str, ...] = ()
 
 
+Outcome = Triage | Bisection | Bundle  # Each comes with the results of its cells.
+
 # Pasted reports
 
 ReportCause = Literal[

@@ -14,6 +14,7 @@ from harness.model import Cell, Results, Scenario, Stack, StackRequest
 from harness.processes import temporary
 from harness.running import planning, references, shards
 from harness.scenario import matrix
+from harness.scenario.paths import is_lock, lock_beside
 from harness.stacks import lock_file, lock_format
 from harness.stacks.request import request_of
 from harness.stacks.resolve import Resolver
@@ -43,9 +44,8 @@ def lock(
 def _target(
     context: Context, given: Path, out: Path | None, upgrade: bool
 ) -> tuple[Scenario, Path]:
-    is_lock = given.name.endswith(lock_format.SUFFIX)
-    scenario = load_file(lock_file.scenario_of(given) if is_lock else given)
-    path = out or (given if is_lock else lock_file.beside(given))
+    scenario = load_file(lock_file.scenario_of(given) if is_lock(given) else given)
+    path = out or (given if is_lock(given) else lock_beside(given))
     if path.exists() and upgrade:
         lock_format.read(path)  # so that no other file is overwritten
     elif path.exists():

@@ -15,7 +15,6 @@ from harness.errors import BadInput, HarnessError
 from harness.files import write_atomically
 from harness.hosts.predictions import predicted
 from harness.model import Cell, Machine, Results, Scenario, Stack
-from harness.outcomes import Bisection, Bundle, Triage
 from harness.processes import temporary
 from harness.running import planning, prebuild, project, shards
 from harness.running import shell as shells
@@ -31,6 +30,7 @@ from harness.verdicts.baseline import compared
 
 if TYPE_CHECKING:
     from harness.bisection.goal import Question
+    from harness.outcomes import Bisection, Bundle, Triage
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,7 @@ def run(context: Context, selection: Selection, how: Execution) -> tuple[Results
 
 def triage(
     context: Context, selection: Selection, how: Execution, max_stacks: int
-) -> tuple[Triage, Results, Path]:
+) -> tuple["Triage", Results, Path]:
     """The conclusion, every cell that it ran, and their folder."""
     from harness.diagnosis import triage as diagnosis  # late, to keep a run's start short
 
@@ -113,7 +113,7 @@ def triage(
 
 def bisect(
     context: Context, selection: Selection, how: Execution, question: "Question"
-) -> tuple[Bisection, Results, Path]:
+) -> tuple["Bisection", Results, Path]:
     """The outcome, every cell that it ran, and their folder."""
     from harness.bisection import goal as goals  # late, to keep a run's start short
     from harness.bisection.bisect import Bisector
@@ -145,7 +145,7 @@ def bisect(
 
 def export(
     context: Context, selection: Selection, how: Execution, out: Path
-) -> tuple[Bundle | None, Results, Path]:
+) -> tuple["Bundle | None", Results, Path]:
     """The bundle, if any cell could be run; every cell that it ran, and their folder."""
     from harness.export import bundle  # brings Jinja2
 

@@ -19,7 +19,7 @@ from harness.scenario.choices import verdicts_of
 from harness.scenario.command_line import CommandLine, arguments_of, save, scenario_of
 from harness.scenario.load import load
 from harness.scenario.matrix import Releases
-from harness.stacks import lock_file, lock_format
+from harness.scenario.paths import is_lock, lock_beside
 from harness.stacks.request import request_of
 from harness.stacks.resolve import Resolver
 from harness.text import axes_text
@@ -91,10 +91,12 @@ def _from_files(paths: Sequence[Path | Scenario]) -> list[_Named]:
 
 
 def _with_its_lock(given: Path | Scenario) -> _Named:
-    if isinstance(given, Path) and given.name.endswith(lock_format.SUFFIX):
+    if isinstance(given, Path) and is_lock(given):
+        from harness.stacks import lock_file
+
         return load_file(lock_file.scenario_of(given)), given
     scenario = load_file(given) if isinstance(given, Path) else given
-    lock = lock_file.beside(Path(scenario.arguments[0]))
+    lock = lock_beside(Path(scenario.arguments[0]))
     return scenario, lock if os.path.lexists(lock) else None
 
 
@@ -107,9 +109,11 @@ def _as_asked(
     if selection.lock is False:
         flags += ["--no-lock"] if lock else []
     elif path := selection.lock if isinstance(selection.lock, Path) else lock:
+        from harness.stacks import lock_file
+
         changes["lock"] = lock_file.read(context, path, scenario.path.parent)
         context.progress.say_once(f"Locked by {path}")
-        is_found = path == lock_file.beside(Path(scenario.arguments[0]))
+        is_found = path == lock_beside(Path(scenario.arguments[0]))
         flags += [] if is_found else ["--lock", str(path)]
     if selection.expect:
         try:
@@ -183,6 +187,8 @@ def _with_ids(cells: list[Cell], ids: Sequence[str]) -> list[Cell]:
 
 def _check_locks(context: Context, cells: Sequence[Cell]) -> None:
     for cell in references.with_theirs([cell for cell in cells if cell.scenario.lock]):
+        from harness.stacks import lock_file
+
         lock = cell.scenario.lock
         with contextlib.suppress(Impossible):
             if lock and not lock_file.holds(lock, request_of(cell, context.settings.platform)):

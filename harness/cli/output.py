@@ -4,23 +4,24 @@ import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from harness.errors import BadInput, HarnessError
 from harness.files import write_atomically
 from harness.model import Results
-from harness.outcomes import Bisection, Bundle, Triage
-from harness.reports import bisect, bundle, formats, triage
-from harness.store.format import outcome_to_json
-from harness.text import inert, inert_json
+from harness.reports import formats
+
+if TYPE_CHECKING:
+    from harness.outcomes import Outcome
 
 
 def show(
     results: Results,
     output_format: str,
     folder: Path | None = None,
-    outcome: Triage | Bisection | Bundle | None = None,
+    outcome: "Outcome | None" = None,
     *,
     metrics: bool = False,
 ) -> None:
@@ -28,11 +29,8 @@ def show(
     colour = in_colour()
     if outcome is None:
         text = formats.render(output_format, results, folder, metrics=metrics, colour=colour)
-    elif output_format == "json":
-        text = inert_json(outcome_to_json(outcome, results))
     else:
-        shown = formats.with_whole_log_paths(results, folder)
-        text = inert(_for_people(outcome, shown, output_format, colour))
+        text = formats.render_outcome(output_format, outcome, results, folder, colour=colour)
     write(text, for_people=output_format == "table")
     if folder and output_format != "json":
         click.echo(f"\nResults and logs are in {folder}", err=True)
@@ -49,18 +47,6 @@ def write(text: str, *, for_people: bool = False) -> None:
         click.echo(text.encode(encoding, errors="replace").decode(encoding), nl=False)
     else:
         click.echo(text.encode(errors="replace"), nl=False)
-
-
-def _for_people(
-    outcome: Triage | Bisection | Bundle, results: Results, output_format: str, colour: bool
-) -> str:
-    if isinstance(outcome, Triage):
-        return triage.render(outcome, results, colour=colour)
-    if isinstance(outcome, Bundle):
-        return bundle.render(outcome, results)
-    if output_format == "markdown":
-        return bisect.as_markdown(outcome, results)
-    return bisect.render(outcome, results, colour=colour)
 
 
 def check_reports(paths: Sequence[Path]) -> None:

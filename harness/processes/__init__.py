@@ -6,7 +6,7 @@ import os
 import subprocess
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO
 
@@ -42,8 +42,8 @@ class Processes:
     def __init__(self) -> None:
         self.stop = _Stop()
         self.is_cut_off = False  # from the machine that they talk to
-        self._ending: list[threading.Thread] = []
-        self._ending_lock = threading.Lock()
+        self._beside: list[threading.Thread] = []
+        self._beside_lock = threading.Lock()
 
     def branch(self) -> "Processes":
         branch = Processes()
@@ -93,16 +93,25 @@ class Processes:
         raise HarnessError(f"{child.name} gave no answer within {timeout:.0f} s", finished.log)
 
     def _let_go(self, child: Child) -> Finished:
-        ending = threading.Thread(target=child.finish)
-        ending.start()
-        with self._ending_lock:
-            self._ending = [*(each for each in self._ending if each.is_alive()), ending]
+        self.beside(child.finish)
         return Finished(0, child.stdout.text(), "")
 
+    def beside(self, work: Callable[[], object]) -> None:
+        """For work that nothing waits for. Whoever needs it later meets its failure again."""
+
+        def quietly() -> None:
+            with contextlib.suppress(HarnessError, Stopped):
+                work()
+
+        thread = threading.Thread(target=quietly)
+        thread.start()
+        with self._beside_lock:
+            self._beside = [*(each for each in self._beside if each.is_alive()), thread]
+
     def settle(self) -> None:
-        """Waits for those that were left to end by themselves."""
-        for ending in self._ending:
-            ending.join()
+        """Waits for all that goes on `beside`."""
+        for thread in self._beside:
+            thread.join()
 
     @contextlib.contextmanager
     def kept_open(self, command: Sequence[str], env: Mapping[str, str]) -> Iterator[str]:

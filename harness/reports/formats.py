@@ -1,14 +1,18 @@
-"""Results in any format, by its name."""
+"""Results in any format, by its name. A format is imported when it is asked for."""
 
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from harness.errors import BadInput
 from harness.model import Results
-from harness.reports import issue, junit, spreadsheet, table
+from harness.reports import table
 from harness.reports.source import Source
 from harness.store import format, logs
 from harness.text import inert, inert_json, likely_fix
+
+if TYPE_CHECKING:
+    from harness.outcomes import Outcome
 
 _BY_SUFFIX = {
     ".txt": "table",
@@ -44,13 +48,37 @@ def render(
         case "json":
             return inert_json(format.to_json(results))
         case "markdown":
+            from harness.reports import issue
+
             return inert(issue.render(source))
         case "html":
-            from harness.reports import page  # brings Jinja2
+            from harness.reports import page
 
             return page.render(source)
         case "junit":
+            from harness.reports import junit
+
             return junit.render(source)
         case "csv":
+            from harness.reports import spreadsheet
+
             return spreadsheet.render(source)
     raise BadInput(f"unknown format `{name}`; {likely_fix(name, _BY_SUFFIX.values())}")
+
+
+def render_outcome(
+    name: str, outcome: "Outcome", results: Results, folder: Path | None, *, colour: bool = False
+) -> str:
+    from harness.outcomes import Bundle, Triage
+    from harness.reports import bisect, bundle, triage
+
+    if name == "json":
+        return inert_json(format.outcome_to_json(outcome, results))
+    shown = with_whole_log_paths(results, folder)
+    if isinstance(outcome, Triage):
+        return inert(triage.render(outcome, shown, colour=colour))
+    if isinstance(outcome, Bundle):
+        return inert(bundle.render(outcome, shown))
+    if name == "markdown":
+        return inert(bisect.as_markdown(outcome, shown))
+    return inert(bisect.render(outcome, shown, colour=colour))

@@ -3,19 +3,20 @@
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from harness.context import Context
 from harness.errors import BadInput, HarnessError
-from harness.hosts.nodes import SlurmRequest, kinds_of
 from harness.hosts.selection import GpuRequest
-from harness.hosts.slurm import Slurm
 from harness.model import LockFile, Scenario
 from harness.runtimes.base import Runtime
 from harness.runtimes.current import CurrentRuntime
 from harness.runtimes.engines import check_address, connect
-from harness.runtimes.on_slurm import CurrentOnSlurm, VenvOnSlurm
 from harness.runtimes.venv import VenvRuntime
 from harness.stacks.resolve import Resolver
+
+if TYPE_CHECKING:
+    from harness.hosts.nodes import SlurmRequest
 
 _ENGINES = ("docker", "podman")
 
@@ -27,7 +28,7 @@ class Machines:
     runtime: str = "auto"
     gpus: str = "all"
     hosts: Sequence[str] = ()
-    slurm: SlurmRequest | None = None
+    slurm: "SlurmRequest | None" = None
 
     @property
     def are_remote(self) -> bool:
@@ -115,13 +116,17 @@ def _on_hosts(
 
 
 def _on_slurm(
-    request: SlurmRequest,
+    request: "SlurmRequest",
     name: str,
     context: Context,
     resolver: Resolver,
     scenarios: Sequence[Scenario],
     with_gpus: bool,
 ) -> list[Runtime]:
+    from harness.hosts.nodes import kinds_of
+    from harness.hosts.slurm import Slurm
+    from harness.runtimes.on_slurm import CurrentOnSlurm, VenvOnSlurm
+
     kinds = kinds_of(Slurm(context.processes, request).nodes(), request, with_gpus=with_gpus)
     if name == "auto":
         _refuse_venv(scenarios, "--slurm uses venv", "Use --host")
@@ -146,7 +151,9 @@ def _here(
         from harness.runtimes.container import ContainerRuntime  # brings Jinja2
 
         context.progress.say(f"Runtime: {candidate}")
-        return ContainerRuntime(context, resolver, gpus, engine, _lock_of(scenarios))
+        runtime = ContainerRuntime(context, resolver, gpus, engine, _lock_of(scenarios))
+        runtime.ask_early()
+        return runtime
     why = "; ".join(problems)
     if name != "auto":
         raise HarnessError(f"{why}. Start it, or pass --runtime venv")

@@ -72,6 +72,9 @@ class ContainerRuntime(Runtime):
         self._standby = Standby(self._start)
         self.keeper = Keeper(context, self._images.shelf, [] if engine.address else [self.home])
 
+    def ask_early(self) -> None:
+        self._images.ask_early()
+
     def recipe(self, stack: Stack) -> str:
         return f"{self.name} {self._images.basis(stack)}"
 

@@ -42,6 +42,16 @@ class Images:
         repository = context.settings.registry
         self.registry = Registry(context, engine, repository) if repository else None
         self._kept_back: str | None = None
+        self._present: Once[str, str | None] = Once()
+
+    def ask_early(self) -> None:
+        """The engine answers while the stacks are locked and their layers rendered."""
+        base = self._context.settings.base_image or LOCAL_BASE_IMAGE
+        self._context.processes.beside(self.shelf.images)
+        self._context.processes.beside(partial(self._id_at_first, base))
+
+    def _id_at_first(self, name: str) -> str | None:
+        return self._present.get(name, partial(self._engine.image_id, name))
 
     @property
     def push_problem(self) -> str | None:
@@ -54,14 +64,14 @@ class Images:
 
     def _find_default(self) -> tuple[str, str]:
         name = self._context.settings.base_image
-        if name is None and (found := self._engine.image_id(LOCAL_BASE_IMAGE)):
+        if name is None and (found := self._id_at_first(LOCAL_BASE_IMAGE)):
             return LOCAL_BASE_IMAGE, found
         advice = "; with no registry in reach, run `make base-image` or set HARNESS_BASE_IMAGE"
         return self._find(name or recipe.DEFAULT_BASE_IMAGE, "base image", advice)
 
     def _find(self, name: str, kind: str = "image", advice: str = "") -> tuple[str, str]:
         context, engine = self._context, self._engine
-        if found := engine.image_id(name):
+        if found := self._id_at_first(name):
             return name, found
         with context.progress.doing(f"Pulling the {kind} {name}"):
             pulled = engine.ask("pull", name, timeout=None)

@@ -6,6 +6,8 @@ from pathlib import Path
 
 from harness.scenario.document import Document, Location
 
+_LOCK_SUFFIX = ".lock.json"
+
 
 def find(document: Document, location: Location, written: str, *others: Path) -> Path | None:
     """From the scenario's folder, or else from one of the others."""
@@ -39,3 +41,11 @@ def walk(
             # Bytecode is of one Python, and changes when no source has.
             if child.name != "__pycache__" and not leaves_out(child):
                 yield from walk(child, leaves_out, parents | {real})
+
+
+def is_lock(path: Path) -> bool:
+    return path.name.endswith(_LOCK_SUFFIX)
+
+
+def lock_beside(scenario: Path) -> Path:
+    return scenario.with_name(scenario.stem + _LOCK_SUFFIX)

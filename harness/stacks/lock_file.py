@@ -33,10 +33,6 @@ _FACTS = ("python", "framework", "release", "channel", "cuda", "cudnn", "builds"
 _OWN = "own:"  # in place of the address of the user's wheel, until a request says where that is
 
 
-def beside(scenario: Path) -> Path:
-    return scenario.with_name(scenario.stem + stored.SUFFIX)
-
-
 def scenario_of(path: Path) -> Path:
     return Path(os.path.normpath(path.parent / stored.read(path).scenario))
 

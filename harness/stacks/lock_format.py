@@ -11,7 +11,6 @@ from harness.errors import BadInput
 from harness.plain import Limits, from_plain, to_plain
 
 SCHEMA = 1
-SUFFIX = ".lock.json"
 
 Word = Annotated[str, Limits(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.+!=-]*$")]
 Sha256 = Annotated[str, Limits(pattern=r"^[0-9a-f]{64}$")]

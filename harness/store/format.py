@@ -3,22 +3,24 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic_core import ValidationError
 
 from harness.errors import BadInput
 from harness.model import MOST_SHARDS, CellResult, Results, Verdict
-from harness.outcomes import Bisection, Bundle, Triage
 from harness.plain import from_plain, to_plain
 from harness.store import journal
 from harness.verdicts.summary import summarise_all
+
+if TYPE_CHECKING:
+    from harness.outcomes import Outcome
 
 SCHEMA = 1
 FILE_NAME = "results.json"
 TRIAGE_FILE_NAME = "triage.json"
 BISECT_FILE_NAME = "bisect.json"
-_KINDS = {Triage: "triage", Bisection: "bisect", Bundle: "export"}
+_KINDS = {"Triage": "triage", "Bisection": "bisect", "Bundle": "export"}
 
 
 def to_json(results: Results, earlier: Sequence[CellResult] = (), indent: int | None = 2) -> str:
@@ -34,9 +36,9 @@ def to_json(results: Results, earlier: Sequence[CellResult] = (), indent: int | 
     return json.dumps(document, indent=indent) + "\n"
 
 
-def outcome_to_json(outcome: Triage | Bisection | Bundle, results: Results) -> str:
+def outcome_to_json(outcome: "Outcome", results: Results) -> str:
     """A command's own outcome, then all that a run of its cells holds."""
-    document = {"schema": SCHEMA, "kind": _KINDS[type(outcome)]} | to_plain(outcome)
+    document = {"schema": SCHEMA, "kind": _KINDS[type(outcome).__name__]} | to_plain(outcome)
     document |= {key: value for key, value in to_plain(results).items() if key != "kind"}
     return json.dumps(document, indent=2) + "\n"
 

@@ -11,7 +11,8 @@ from tests.support.needs import shares_engines
 
 NEVER_NEEDED = {
     *("requests", "pypi_simple", "urllib.request", "rattler", "regex", "rich.console", "pydantic"),
-    *("harness.bisection", "harness.diagnosis", "harness.export"),
+    *("harness.bisection", "harness.diagnosis", "harness.export", "harness.outcomes"),
+    *("harness.hosts.slurm", "harness.stacks.chooser", "harness.stacks.lock_format", "xml"),
 }
 COUNTING_WALKS = """
 import sys

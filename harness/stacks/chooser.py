@@ -1,0 +1,153 @@
+"""Which builds and Pythons to try for a request, and why none would do."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from packaging.specifiers import SpecifierSet
+
+from harness import versions
+from harness.catalog import torch as catalog
+from harness.catalog.builds import CONDA_FORGE, PYTHONS, Build
+from harness.context import Context
+from harness.errors import Impossible
+from harness.model import Stack, StackRequest
+from harness.stacks import refusals, relax, wishes
+from harness.stacks.assemble import Assembly
+from harness.stacks.channels import conda_forge, own_wheel
+from harness.stacks.channels.nightly import Nightlies
+from harness.stacks.frameworks import BY_NAME
+from harness.stacks.index import Index
+from harness.stacks.packages import has_build, release_of
+from harness.stacks.request import requirements_for
+from harness.stacks.uv import NoSolution
+
+_PYTHONS_TRIED = 3
+
+
+@dataclass(frozen=True)
+class Chooser:
+    context: Context
+    index: Index
+    nightlies: Nightlies
+    resolve: Callable[[StackRequest], Stack]
+
+    def first_that_locks(self, request: StackRequest, wheel: Path | None) -> Stack:
+        pins = {name: release_of(self.index, name, wanted) for name, wanted in request.packages}
+        reasons: list[str] = []
+        for number, build in enumerate(self._builds(request, wheel, reasons.append)):
+            if number == 0:
+                reasons.clear()  # That earlier channels lack it is then beside the point.
+            try:
+                pythons = self._pythons(request, build, pins)[:_PYTHONS_TRIED]
+            except NoSolution as error:
+                reasons.append(str(error))
+                continue
+            for python in pythons:
+                try:
+                    return Assembly(self.context, self.index, request, python, pins, wheel).stack(
+                        build
+                    )
+                except NoSolution as error:
+                    reasons.append(str(error))
+        raise Impossible(refusals.of_request(request, reasons))
+
+    def _builds(
+        self, request: StackRequest, wheel: Path | None, refused: Callable[[str], None]
+    ) -> Iterator[Build | None]:
+        """Channel by channel, so that a later one is asked only where it is needed."""
+        if not request.framework:
+            yield None
+            return
+        is_nightly = request.framework == "torch" and versions.night_of(request.release or "")
+        if wheel:
+            build = own_wheel.build_of(request, wheel, PYTHONS)
+            yield build
+            if is_nightly and (
+                variant := versions.cuda_of_variant(build.version.partition("+")[2])
+            ):
+                # It may need the Triton of its night, which only PyTorch's index has.
+                yield replace(build, index=self.nightlies.folder(variant))
+            return
+        if is_nightly:
+            yield from self.nightlies.builds(request)
+            return
+        framework = BY_NAME[request.framework]
+        if request.channel == "pytorch" and framework.name != "torch":
+            raise Impossible(
+                f"the pytorch channel has no {framework.name}. "
+                f"Nearest: {framework.name} {request.release} (pypi)"
+            )
+        sources: list[Callable[[], list[Build]]] = []
+        if request.channel != CONDA_FORGE:
+            sources.append(partial(self._wheels, request))
+        if request.channel == CONDA_FORGE or (
+            request.channel is None and framework.may_be_on_conda_forge(request)
+        ):
+            sources.append(partial(conda_forge.builds, self.context, framework, request))
+        if request.channel != CONDA_FORGE and not (request.cuda or request.cudnn):
+            sources.append(partial(framework.cpu_wheels, self.index, request))
+        for source in sources:
+            try:
+                builds = source()
+            except (Impossible, NoSolution) as error:
+                refused(str(error))
+                continue
+            yield from builds
+
+    def _wheels(self, request: StackRequest) -> list[Build]:
+        framework = BY_NAME[request.framework or ""]
+        if builds := framework.wheels(self.index, request):
+            return builds
+        # The pytorch channel's default CUDA is that of the release's PyPI wheel.
+        plain = StackRequest(request.platform, None, framework.name, request.release)
+        default = self.resolve(plain).cuda
+        if default is None or not versions.fits(request.cuda or default, default):
+            raise Impossible(
+                f"name a full `cuda` version for torch {request.release} on the pytorch channel. "
+                f"Nearest: torch {request.release} (pypi)"
+            )
+        return framework.wheels(self.index, replace(request, cuda=default))
+
+    def _pythons(
+        self, request: StackRequest, build: Build | None, pins: dict[str, str]
+    ) -> list[str]:
+        """The Pythons that the framework and every package support, the preferred one first."""
+        supported = self._pythons_of(build) if build else list(PYTHONS)
+        asked = request.python if request.python and "." in request.python else None
+        left = [versions.leading(asked, 2)] if asked else supported
+        if asked and build and left[0] not in supported and left[0] in PYTHONS:
+            raise NoSolution(
+                f"{build} has no build for Python {asked}. "
+                f"Nearest: {build}, Python {versions.nearest(asked, supported)}"
+            )
+        for name, version in pins.items():
+            project = self.index.project(name)
+            fitting = [python for python in left if project.files_for(version, python)]
+            if not fitting:
+                raise NoSolution(refusals.no_common_python(project, version, left, build))
+            left = fitting
+        if asked:
+            return [asked]
+
+        def misfit(python: str) -> tuple[int, ...]:
+            requirements = requirements_for(request, python)
+            if build and build.index:
+                requirements = [r for r in requirements if r.name not in catalog.COMPANIONS]
+            lacks = not all(has_build(self.index, each, python) for each in requirements)
+            wished = wishes.open_to_the_project(request, python)
+            allowed = SpecifierSet(request.requirements.python)
+            is_ruled_out = not (allowed.contains(python) or allowed.contains(f"{python}.99"))
+            return is_ruled_out, lacks, *relax.misfit(self.index, wished, python)
+
+        return sorted(left, key=misfit)
+
+    def _pythons_of(self, build: Build) -> list[str]:
+        """Those that the build is known to support, or all where nothing is known."""
+        if build.pythons is not None:
+            # The wheels of torch 1.13 for Python 3.11 were a preview.
+            preview = "3.11" if str(build).startswith("torch 1.") else None
+            return sorted((p for p in PYTHONS if p in build.pythons), key=lambda p: p == preview)
+        project = self.index.project(build.package)
+        return [p for p in PYTHONS if project.files_for(build.release, p)] or list(PYTHONS)

@@ -56,9 +56,11 @@ class Context:
 
 
 class Once(Generic[K, V]):
-    """Does each piece of work once among threads, and remembers its failure, unless `Lost`."""
+    """Does each piece of work once among threads, and remembers its failure."""
 
-    def __init__(self) -> None:
+    def __init__(self, forgets: type[Exception] = Lost) -> None:
+        """Work that fails with what it `forgets` is tried again by the next to ask."""
+        self._forgets = forgets
         self._lock = threading.Lock()
         self._outcomes: dict[K, Future[V]] = {}
 
@@ -70,7 +72,7 @@ class Once(Generic[K, V]):
             try:
                 outcome.set_result(work())
             except BaseException as error:
-                if isinstance(error, Lost):
+                if isinstance(error, self._forgets):
                     del self._outcomes[key]
                 outcome.set_exception(error)
         return outcome.result()

@@ -75,16 +75,22 @@ def _stay_ahead(
         while plan.cell.id not in ended and not is_over.wait(POLL_SECONDS):
             pass
 
-    for number in range(lane, len(families), _LANES):
+    def build(number: int, positions: Iterable[int]) -> None:
         family, before = families[number], families[number - 1] if number else []
-        # The first cell builds its own.
-        for position, plan in list(enumerate(family))[0 if number else 1 :]:
+        for position in positions:
+            plan = family[position]
             while not is_over.is_set() and plan.cell.id not in ended:
                 needed = [p for p in before + family[:position] if p.cell.id not in ended]
                 if _had_room(runtime, plan, [each.stack for each in needed]) or not needed:
                     break
                 wait_for(needed[0])
-        wait_for(family[-1])
+
+    for number in range(lane, len(families), _LANES):
+        build(number, range(0 if number else 1, len(families[number])))  # The first cell does 0.
+        if number + 2 == len(families):
+            # With no family left for this lane, it meets the other one halfway through the last.
+            build(number + 1, range(len(families[-1]) - 1, 0, -1))
+        wait_for(families[number][-1])
 
 
 def _had_room(runtime: Runtime, plan: Planned, sparing: Sequence[Stack]) -> bool:

@@ -30,6 +30,11 @@ SETUP_FAILED = "setup entry"
 CA_BUNDLE = "ca-bundle.crt"
 PTX_CACHE = "/var/cache/ptx"
 DOCKER_PLATFORMS = {"x86_64": "amd64", "aarch64": "arm64"}
+# These get no bytecode, which takes much of the time of a small layer.
+_SELDOM_IMPORTED = (
+    *("tests", "testing/_internal", "caffe2"),
+    *("numpy/distutils", "numpy/f2py", "future/backports"),
+)
 
 
 @dataclass(frozen=True)
@@ -163,6 +168,7 @@ def _wheels(context: Context, stack: Stack, group: str, packages: Sequence[Packa
         lock=f"{group}.txt",
         beside=list(files),
         links_nvrtc=links_nvrtc,
+        seldom_imported=_SELDOM_IMPORTED,
         index_arguments=sorted(context.settings.network.index_variables),
     )
     files[f"{group}.txt"] = uv.requirements_text(pins).encode()

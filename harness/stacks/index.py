@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
@@ -100,6 +100,8 @@ class Index:
         self._context = context
         self._projects: Once[tuple[str, str | None], tuple[Project, HarnessError | None]] = Once()
         self._unreachable: dict[str | None, HarnessError] = {}  # by folder
+        # uv's, by question. The stacks of one release all start with the same one.
+        self.solutions: Once[str, list[dict[str, Any]]] = Once(forgets=HarnessError)
 
     @cached_property
     def _servers(self) -> "Servers":

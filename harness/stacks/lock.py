@@ -9,6 +9,7 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta, timezone
+from functools import partial
 from typing import Any
 
 from harness import versions
@@ -128,18 +129,20 @@ class Lock:
         while True:
             binary = sorted(self._compiled) if sources else [":all:"]
             options = [*(f"--only-binary={name}" for name in binary), *_as_of(cutoff, sources)]
+            ask = partial(
+                uv.resolve,
+                self.context,
+                requirements=list(requirements),
+                python=self.python,
+                options=options,
+                overrides=[f"{name}=={version}" for name, version in self.overrides.items()],
+                constraints=[*self.constraints, *constraints],
+                provided=self.provided,
+                prefer=[package for package in prefer if not package.url],
+                interpreter=own or sys.executable,
+            )
             try:
-                entries = uv.resolve(
-                    self.context,
-                    requirements,
-                    self.python,
-                    options=options,
-                    overrides=[f"{name}=={version}" for name, version in self.overrides.items()],
-                    constraints=[*self.constraints, *constraints],
-                    provided=self.provided,
-                    prefer=[package for package in prefer if not package.url],
-                    interpreter=own or sys.executable,
-                )
+                entries = self.index.solutions.get(repr(ask.keywords), ask)
             except uv.NoSolution as error:
                 # uv takes any page for a list of files, where we raise the index's fault.
                 for unlisted in _UNLISTED.findall(error.log):

@@ -94,7 +94,8 @@ def settings_of(given: Mapping[str, Any]) -> Settings:
         if given.get(key) and not re.fullmatch(r"\w[\w.:/@-]*", given[key]):
             raise BadInput(f"--{key.replace('_', '-')}: `{given[key]}` is not a valid name")
     registry = _repository(given["registry"]) if given.get("registry") else None
-    if given.get("push") and not registry:
+    push = _switch(given, "push", default=False)
+    if push and not registry:
         raise BadInput("--push needs a repository; name one with --registry or HARNESS_REGISTRY")
     home = Path(given.get("home") or default_home()).expanduser().resolve()
     try:
@@ -114,10 +115,10 @@ def settings_of(given: Mapping[str, Any]) -> Settings:
         conda_forge=given.get("conda_forge") or "conda-forge",
         network=read_network(),
         registry=registry,
-        push=bool(given.get("push")),
+        push=push,
         cache_limit=None if limit in (None, "") else size_of("--cache-limit", limit),
-        disk_check=_is_on(given, "disk_check"),
-        build_ahead=_is_on(given, "build_ahead"),
+        disk_check=_switch(given, "disk_check", default=True),
+        build_ahead=_switch(given, "build_ahead", default=True),
     )
 
 
@@ -131,8 +132,11 @@ def size_of(flag: str, written: str | int) -> int:
     return count
 
 
-def _is_on(given: Mapping[str, Any], name: str) -> bool:
-    return str(given.get(name)).strip().lower() not in ("0", "false", "f", "no", "n", "off")
+def _switch(given: Mapping[str, Any], name: str, *, default: bool) -> bool:
+    word = str(given.get(name)).strip().lower()
+    if default:
+        return word not in ("0", "false", "f", "no", "n", "off")
+    return word in ("1", "true", "t", "yes", "y", "on")
 
 
 def _repository(written: str) -> str:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from harness import versions
 from harness.api.selection import load_file, releases_key
+from harness.cache.ledger import Ledger
 from harness.context import Context
 from harness.errors import BadInput, HarnessError, Impossible
 from harness.files import write_atomically
@@ -29,7 +30,10 @@ def lock(
         raise BadInput("--out goes with one scenario; without it, each gets a file beside it")
     targets = [_target(context, path, out, upgrade) for path in paths]
     plans, texts = [], {}
-    with _afresh(context) if upgrade else contextlib.nullcontext(context) as context:
+    with (
+        Ledger(context).running(),
+        _afresh(context) if upgrade else contextlib.nullcontext(context) as context,
+    ):
         for scenario, path in targets:
             planned, texts[path] = _locked(context, scenario, path)
             plans += planned

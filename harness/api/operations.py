@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from harness.api.reporting import Gates, Keys
 from harness.api.selection import Chosen, Selection, cells_of, save_if_asked, scenarios_of
+from harness.cache.ledger import Ledger
 from harness.context import Context
 from harness.errors import BadInput, HarnessError
 from harness.files import write_atomically
@@ -256,7 +257,8 @@ def _planned(
     resolver = Resolver(context)
     chosen = cells_of(context, scenarios_of(context, selection), selection, resolver)
     save_if_asked(context, selection)
-    return chosen, planning.plan_cells(context, resolver.resolve, chosen.cells)
+    with Ledger(context).running():
+        return chosen, planning.plan_cells(context, resolver.resolve, chosen.cells)
 
 
 def _as_plan(chosen: Chosen, plans: Sequence[planning.Planned | planning.Refused]) -> Results:

@@ -194,7 +194,6 @@ def _context(common: Common) -> Context:
     for name in common.keys() - Common.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument `{name}`")
     given: dict[str, object] = {name: os.environ.get(f"HARNESS_{name.upper()}") for name in NAMES}
-    given["push"] = str(given["push"]).lower() in ("1", "true", "t", "yes", "y", "on")
     return Context(settings_of(given | dict(common)), Progress(quiet=common.get("quiet", False)))
 
 

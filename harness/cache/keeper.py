@@ -2,7 +2,7 @@
 
 import contextlib
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from harness.cache import entries, inventory
 from harness.cache.ledger import Ledger, Record
@@ -44,8 +44,7 @@ class Keeper:
             self._ledger.end_era()
 
     def __enter__(self) -> None:
-        with contextlib.suppress(OSError):  # A run that has to write there will say so.
-            self._until_the_end.enter_context(self._ledger.running())
+        self._until_the_end.enter_context(self._ledger.running())
 
     def __exit__(self, *_: object) -> None:
         self._until_the_end.close()
@@ -80,7 +79,7 @@ class Keeper:
         with self._turn:
             if record.name not in self._held:
                 with self._ledger.locked():
-                    self._make_room([record], (), may_wait=False)
+                    self._make_room([record], (), self._lacking([record]), may_wait=False)
                     self._until_the_end.enter_context(self._ledger.use(record))
                 self._held.add(record.name)
 
@@ -92,8 +91,8 @@ class Keeper:
         with contextlib.ExitStack() as uses:
             while True:
                 with self._turn, self._ledger.locked():
-                    users, builds = set(self._users), bool(self._lacking(records))
-                    if self._make_room(records, sparing, may_wait=bool(users)):
+                    users, lacking = set(self._users), self._lacking(records)
+                    if self._make_room(records, sparing, lacking, may_wait=bool(users)):
                         self._users.add(uses)
                         uses.callback(self._users.discard, uses)
                         for record in records:
@@ -103,7 +102,7 @@ class Keeper:
                     self._context.processes.stop.wait(POLL_SECONDS)
                     self._context.processes.check()
             yield
-            if builds and self._limit is not None:
+            if lacking and self._limit is not None:
                 # Now that its size is known. No fault here may cost the work that was done.
                 with (
                     contextlib.suppress(HarnessError, Stopped, OSError),
@@ -113,35 +112,53 @@ class Keeper:
                     self._trim(self._entries(sparing or ()), self._limit)
 
     def _make_room(
-        self, records: Sequence[Record], sparing: Sequence[Record] | None, *, may_wait: bool
+        self,
+        records: Sequence[Record],
+        sparing: Sequence[Record] | None,
+        lacking: Mapping[str, int],
+        *,
+        may_wait: bool,
     ) -> bool:
         """False where there will be more once another use has ended."""
-        lacking = self._lacking(records)
         need = sum(lacking.values())
         if lacking and self._refusal and records[0].kind == "stack":
             raise self._refusal
-        if self._limit is not None and (lacking or not self._is_trimmed):
-            if lacking and (error := self._over_the_limit(records)):
-                raise error
-            kept = self._entries([*records, *(sparing or ())])
-            fixed = entries.total(entry for entry in kept if entry.in_use)
-            if lacking and fixed > self._limit:
-                if sparing is not None:
-                    raise NoRoom("the limit leaves no room to build ahead")
-                if may_wait:
-                    return False
-                self._context.progress.say_once(
-                    f"What is in use now takes more than --cache-limit {size(self._limit)}."
-                )
-            free = self._free_if_under(_AT_WORST * need)
-            short = 0 if free is None else _AT_WORST * need - free
-            self._trim(kept, min(self._limit, entries.total(kept) - short))
-            self._is_trimmed = True
+        if not self._keep_to_the_limit(records, sparing, lacking, may_wait=may_wait):
+            return False
         if (free := self._free_if_under(need)) is not None:
             if self._limit is not None and may_wait and sparing is None:
                 return False
             raise self._no_room(records, need, free)
         self._surely_free -= _AT_WORST * need
+        return True
+
+    def _keep_to_the_limit(
+        self,
+        records: Sequence[Record],
+        sparing: Sequence[Record] | None,
+        lacking: Mapping[str, int],
+        *,
+        may_wait: bool,
+    ) -> bool:
+        """With a limit, it also removes what the disk has no room for."""
+        if self._limit is None or (self._is_trimmed and not lacking):
+            return True
+        if lacking and (error := self._over_the_limit(records)):
+            raise error
+        kept = self._entries([*records, *(sparing or ())])
+        if lacking and entries.total(entry for entry in kept if entry.in_use) > self._limit:
+            if sparing is not None:
+                raise NoRoom("the limit leaves no room to build ahead")
+            if may_wait:
+                return False
+            self._context.progress.say_once(
+                f"What is in use now takes more than --cache-limit {size(self._limit)}."
+            )
+        at_worst = _AT_WORST * sum(lacking.values())
+        free = self._free_if_under(at_worst)
+        short = 0 if free is None else at_worst - free
+        self._trim(kept, min(self._limit, entries.total(kept) - short))
+        self._is_trimmed = True
         return True
 
     def _lacking(self, records: Sequence[Record]) -> dict[str, int]:

@@ -70,9 +70,10 @@ class Ledger:
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
-        """For all of a run, which may lock a stack or read a wheel while it uses no record."""
+        """For all of a command that may lock a stack or read a wheel while it uses no record."""
         with contextlib.ExitStack() as until:
-            with self.locked():
+            # One that has to write there will say so, and Windows has no such locks.
+            with contextlib.suppress(OSError, ImportError), self.locked():
                 _lock(until.enter_context((self._folder / "runs.lock").open("a+b")), shared=True)
             yield
 

@@ -9,10 +9,12 @@ Kind = Literal["stack", "project", "kernels", "downloads", "lists", "unrecorded"
 
 # Low, since a run that would have fitted must not be refused.
 _UNPACKED = 1.8
+# Code packs tighter than the kernels that make a download large.
+_UNPACKED_CODE, _MOST_CODE = 3, 40 << 20
 
 
 def once_installed(download_bytes: int) -> int:
-    return int(download_bytes * _UNPACKED)
+    return max(int(download_bytes * _UNPACKED), min(download_bytes, _MOST_CODE) * _UNPACKED_CODE)
 
 
 @dataclass(frozen=True)

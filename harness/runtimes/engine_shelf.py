@@ -1,6 +1,7 @@
 """An engine's store as a shelf: the images and volumes that have our names."""
 
 import contextlib
+import itertools
 import json
 import os
 import re
@@ -35,10 +36,11 @@ def volume_of(kind: Literal["project", "kernels"], name: str) -> str:
 
 
 class EngineShelf(Shelf):
-    def __init__(self, context: Context, engine: Engine) -> None:
+    def __init__(self, context: Context, engine: Engine, bases: Sequence[str] = ()) -> None:
+        """`bases` are images to ask about the disk with, while we have none of our own."""
         self.id, self.label = engine.store_id, engine.label
         self.where = f"the store of {engine.label}"
-        self.some_image: str | None = None  # for asking about the disk, where we have none yet
+        self._bases = bases
         self._engine = engine
         self._ledger = Ledger(context)
         self._lock = threading.Lock()
@@ -144,7 +146,8 @@ class EngineShelf(Shelf):
         if self._engine.store_folder:
             with contextlib.suppress(OSError):
                 return shutil.disk_usage(self._engine.store_folder).free
-        image = next(iter(self.images().copy()), self.some_image)
+        present = filter(self._engine.image_id, self._bases)
+        image = next(itertools.chain(self.images().copy(), present), None)
         if image is None:
             return None
         flags = ["--rm", "--network=none", "--env=NVIDIA_VISIBLE_DEVICES=void", "--entrypoint=df"]

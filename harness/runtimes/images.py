@@ -38,17 +38,21 @@ class Images:
         self._keys_of: Once[tuple[str, Indexes], list[str]] = Once()
         self._failures: dict[str, HarnessError] = {}
         self._builder: Once[None, dict[str, str]] = Once()
-        self.shelf = EngineShelf(context, engine)
+        self.shelf = EngineShelf(context, engine, self._usual_bases)
         repository = context.settings.registry
         self.registry = Registry(context, engine, repository) if repository else None
         self._kept_back: str | None = None
         self._present: Once[str, str | None] = Once()
 
+    @property
+    def _usual_bases(self) -> Sequence[str]:
+        name = self._context.settings.base_image
+        return [name] if name else [LOCAL_BASE_IMAGE, recipe.DEFAULT_BASE_IMAGE]
+
     def ask_early(self) -> None:
         """The engine answers while the stacks are locked and their layers rendered."""
-        base = self._context.settings.base_image or LOCAL_BASE_IMAGE
         self._context.processes.beside(self.shelf.images)
-        self._context.processes.beside(partial(self._id_at_first, base))
+        self._context.processes.beside(partial(self._id_at_first, self._usual_bases[0]))
 
     def _id_at_first(self, name: str) -> str | None:
         return self._present.get(name, partial(self._engine.image_id, name))
@@ -111,8 +115,6 @@ class Images:
     def parts(self, stack: Stack) -> dict[str, int]:
         """Its layers' images, and the bytes that each should take."""
         keys = self._keys(stack)
-        if not self._registry_for(stack) and not (stack.custom.image or stack.custom.base_image):
-            self.shelf.some_image = self.base(stack.custom)[1]
         sizes = map(once_installed, recipe.download_bytes(self._context, stack))
         return dict(zip(map(tag_of, keys), sizes, strict=True))
 

@@ -74,11 +74,13 @@ def test_a_package_that_is_being_unpacked_stays(keeper, tmp_path):
         assert unpacking.exists()
 
 
-def test_what_a_run_locks_with_stays(cli, cache, index):
+@pytest.mark.parametrize("command", ["run", "plan", "lock"])
+def test_what_a_command_locks_with_stays(cli, cache, index, command):
     cache.run(1)
     index.fail(f"/simple/{cache.package}/", "stall")
     cli.env["UV_HTTP_TIMEOUT"] = "600"
-    run = cli.start(*cli.arguments(cli.write("pass", matrix=cache.matrix(2))))
+    path = cli.write("pass", matrix=cache.matrix(2), expect=[{"verdict": "passed"}])
+    run = cli.start(*(cli.arguments(path) if command == "run" else (command, path)))
     try:
         wait_until(index.stalling.is_set)
         left = cache("prune", "--all").json["entries"]
@@ -86,7 +88,7 @@ def test_what_a_run_locks_with_stays(cli, cache, index):
     finally:
         index.mend()
         stdout, stderr = run.communicate()
-    assert '"verdict": "passed"' in stdout, stderr
+    assert run.returncode == 0, stdout + stderr
 
 
 def test_the_wheel_of_one_python_goes_without_that_of_another(cli, cache, index):

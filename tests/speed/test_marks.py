@@ -33,3 +33,14 @@ def test_no_look_stands_for_a_folder_that_was_pruned_or_built_again(built):
     assert marks.if_intact(folder, since=before) is None
     (folder / "harness-built").unlink()
     assert marks.if_intact(folder, since=before) is None
+
+
+@pytest.mark.parametrize(
+    ("name", "counts"),
+    [("share/terminfo/x", False), ("share/other/x", True), ("lib/man/x.py", True)],
+)
+def test_only_what_holds_no_code_is_passed_over(built, name, counts):
+    folder, mark, _ = built
+    (folder / name).parent.mkdir(parents=True)
+    (folder / name).write_text("new")
+    assert marks.if_intact(folder) == (None if counts else mark)

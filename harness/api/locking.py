@@ -16,7 +16,6 @@ from harness.processes import temporary
 from harness.running import planning, references, shards
 from harness.scenario import matrix
 from harness.scenario.paths import is_lock, lock_beside
-from harness.stacks import lock_file, lock_format
 from harness.stacks.request import request_of
 from harness.stacks.resolve import Resolver
 from harness.text import axes_text, without_credentials
@@ -48,6 +47,8 @@ def lock(
 def _target(
     context: Context, given: Path, out: Path | None, upgrade: bool
 ) -> tuple[Scenario, Path]:
+    from harness.stacks import lock_file, lock_format  # late, to keep a run's start short
+
     scenario = load_file(lock_file.scenario_of(given) if is_lock(given) else given)
     path = out or (given if is_lock(given) else lock_beside(given))
     if path.exists() and upgrade:
@@ -67,6 +68,8 @@ def _afresh(context: Context) -> Iterator[Context]:
 def _locked(
     context: Context, scenario: Scenario, path: Path
 ) -> tuple[list[planning.Planned | planning.Refused], str]:
+    from harness.stacks import lock_file
+
     resolver, platform = Resolver(context), context.settings.platform
     seen: dict[str, list[str]] = {}
 

@@ -103,7 +103,7 @@ def settings(command: F) -> F:
         ),
         _setting("cache-limit", "SIZE", "Remove the stacks used longest ago to stay under this."),
         _switch("disk-check", "Build nothing that seems not to fit (the default)."),
-        _switch("build-ahead", "Build the next stack while a cell runs (the default)."),
+        _switch("build-ahead", "Get the next cell ready while one runs (the default)."),
     )
     return decorate(command)
 

@@ -83,10 +83,11 @@ class Attempts:
     def expect(self, plan: Planned, device: Device) -> None:
         """An attempt of it follows the next one.
 
-        One that takes a GPU or a kept copy of its project must hold that before it gets ready.
+        One that takes a GPU or a kept copy of its project must hold that before it gets ready,
+        and a mount made early would miss what the attempt before it puts in its source's place.
         """
         scenario = plan.cell.scenario
-        is_free = device == "cpu" and not project.view_of(scenario, plan.stack, self._jobs)
+        is_free = device == "cpu" and not (project.is_kept(scenario) or scenario.mounts)
         if is_free and ahead.is_allowed(self._context, [scenario]):
             self._runtime.expect(plan.stack, code_job(plan.cell, device, {}), 2 * self._jobs)
 

@@ -69,10 +69,14 @@ def that_matter(stamps: Mapping[str, str]) -> dict[str, str]:
     return {n: s for n, s in stamps.items() if not n.startswith(".git/") or n.startswith(counted)}
 
 
+def is_kept(scenario: Scenario) -> bool:
+    """Otherwise its files can as well be sent with each attempt."""
+    return scenario.snapshot is not None and (scenario.has_build or not scenario.snapshot.is_small)
+
+
 def view_of(scenario: Scenario, stack: Stack, jobs: int) -> View | None:
-    """None where the files can as well be sent with each attempt."""
     snapshot = scenario.snapshot
-    if snapshot is None or (snapshot.is_small and not scenario.has_build):
+    if snapshot is None or not is_kept(scenario):
         return None
     # A build holds the paths that it was made at, so it is used where it was made.
     kinds = [stack.id] if scenario.has_build else [str(number) for number in range(jobs)]

@@ -251,7 +251,7 @@ class ContainerRuntime(Runtime):
             flags += [f"--env={name}" for name in self.context.settings.network.proxies]
             if job.view and job.view.makes_the_build:
                 flags += self._images.network_flags()
-            elif not self._engine.has_default_network():
+            elif not self._engine.has_default_network:
                 flags.append("--network=host")
         for number, mount in enumerate(job.mounts):
             flags.append(f"--mount={standalone.bind(number, mount)}")

@@ -8,6 +8,7 @@ import shutil
 import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from harness.errors import BadInput, HarnessError
@@ -99,6 +100,7 @@ class Engine:
         command, env = self.command("build", "--help"), self.environment({"DOCKER_BUILDKIT": "1"})
         return "--progress" in self.processes.run(command, env=env, timeout=_ANSWER_SECONDS).stdout
 
+    @cached_property
     def has_default_network(self) -> bool:
         return self.name != "docker" or self.ask("network", "inspect", "bridge").code == 0
 

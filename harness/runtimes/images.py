@@ -252,7 +252,7 @@ class Images:
 
     def network_flags(self) -> list[str]:
         name = self._context.settings.build_network
-        if name is None and not self._engine.has_default_network():
+        if name is None and not self._engine.has_default_network:
             self._context.progress.say_once(
                 "The engine has no bridge, so builds use the host's network."
             )

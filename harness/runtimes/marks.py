@@ -12,7 +12,6 @@ from harness.files import digest, write_atomically
 
 _MARKER = "harness-built"
 _PASSED_OVER = frozenset(("__pycache__", _MARKER))
-_NO_CODE = ("/share/terminfo", "/share/man")  # over half the files of a Python
 _turn = threading.Lock()  # Two looks at once would pass Python's own lock back and forth.
 # The mark that each folder was last seen to have, and when that look began.
 _seen: dict[Path, tuple[str, float]] = {}
@@ -56,6 +55,7 @@ def if_intact(folder: Path, since: float | None = None) -> str | None:
 
 
 def _state(folder: Path) -> str:
+    """A change to what this covers would discard every stack that users have built."""
     files, folders = [], [str(folder)]
     for each in folders:
         # By its descriptor, so that the kernel need not follow the whole path for each file.
@@ -70,7 +70,7 @@ def _state(folder: Path) -> str:
                         stat = entry.stat(follow_symlinks=False)
                         # Whole seconds, which is what survives in a CI cache.
                         files.append((path, stat.st_size, int(stat.st_mtime)))
-                    elif not path.endswith(_NO_CODE):
+                    else:
                         folders.append(path)
         finally:
             os.close(descriptor)

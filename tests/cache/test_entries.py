@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from harness.cache.entries import entries_of, own_sizes, removals, total
 from harness.cache.ledger import Record, Use
-from harness.cache.shelf import Part
+from harness.cache.shelf import Part, once_installed
 from harness.errors import BadInput
 from harness.quantities import seconds_in
 from harness.runtimes.build_cache import MARK, unused
@@ -95,3 +95,11 @@ def test_what_is_no_size(written):
 def test_ages():
     written = ["30d", "2 weeks", "12H", "45min", "90s", "3m", "30", "-1d"]
     assert list(map(seconds_in, written)) == [2592000, 1209600, 43200, 2700, 90, None, None, None]
+
+
+@pytest.mark.parametrize(
+    ("download", "measured"),
+    [(12.8, 50), (34, 128), (714, 1428)],  # MiB of NumPy 1.19.5, Python 3.8 and torch 1.6.0
+)
+def test_the_guess_of_a_size_is_a_little_low(download, measured):
+    assert 0.7 * measured < once_installed(int(download * 2**20)) / 2**20 < measured

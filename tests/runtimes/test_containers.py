@@ -245,3 +245,14 @@ def test_a_setup_entry_that_fails_in_the_middle_of_a_line_is_named(cli, use):
     use("docker")
     reason = cli.run("pass", setup=["printf 'no break' >&2; false"]).cell["reason"]
     assert "setup entry 1 ended with exit code 1: no break" in reason
+
+
+def test_an_image_has_bytecode_for_all_but_what_is_seldom_imported(cli, engine):
+    snippet = """
+        import glob, os, sysconfig
+        os.chdir(sysconfig.get_path("purelib"))
+        assert glob.glob("future/types/__pycache__/newint.*.pyc")
+        assert os.path.isdir("future/backports") and not glob.glob("future/backports/**/*.pyc", recursive=True)
+    """
+    cell = cli.run(snippet, matrix={"python": "3.11", "packages.future": "1.0.0"}).cell
+    assert cell["verdict"] == "passed", cli.log(cell)

@@ -15,9 +15,7 @@ WAITS_FOR_THE_TEST = """
     import os, time
     assert not os.path.exists("/tmp/used"), "another attempt had this container"
     open("/tmp/used", "w").close()
-    with open("/meet/started", "a") as started:
-        started.write("x")
-    while not os.path.exists("/meet/go"):
+    while not os.path.exists("/tmp/go"):
         time.sleep(0.02)
     print("loss 1")
 """
@@ -28,25 +26,29 @@ class Held:
     """A run whose first attempt has begun, and waits."""
 
     def __init__(self, cli, *flags, **keys):
-        self.engine, self.meet = cli.runtime, cli.folder / "meet"
-        self.meet.mkdir()
-        path = cli.write(WAITS_FOR_THE_TEST, mounts="meet:/meet:rw", **keys)
-        self.process = cli.start(*cli.arguments(path, *flags))
-        wait_until(lambda: (self.meet / "started").exists() or self.process.poll() is not None)
+        self.engine = cli.runtime
+        self.process = cli.start(*cli.arguments(cli.write(WAITS_FOR_THE_TEST, **keys), *flags))
+        wait_until(lambda: self.busy or self.process.poll() is not None)
 
     def ask(self, *arguments):
-        return subprocess.check_output([self.engine, *arguments], text=True).split()
+        return subprocess.run([self.engine, *arguments], capture_output=True, text=True)
+
+    def listed(self, *flags):
+        return self.ask("ps", "--quiet", "--filter=label=cuda-harness", *flags).stdout.split()
 
     @property
     def containers(self):
-        return self.ask("ps", "--all", "--quiet", "--filter=label=cuda-harness")
+        return self.listed("--all")
 
     @property
-    def started(self):
-        return len((self.meet / "started").read_text())
+    def busy(self):
+        """Those whose code has started."""
+        return [c for c in self.listed() if not self.ask("exec", c, "ls", "/tmp/used").returncode]
 
     def end(self):
-        (self.meet / "go").touch()
+        while self.process.poll() is None:
+            for container in self.busy:
+                self.ask("exec", container, "touch", "/tmp/go")
         return [cell["verdict"] for cell in json.loads(self.process.communicate()[0])["cells"]]
 
 
@@ -72,22 +74,33 @@ def hold(cli, use):
 )
 def test_its_container_waits_and_its_code_does_not_start(hold, engine, keys):
     run = hold(engine=engine, **keys)
-    wait_until(lambda: len(run.containers) == 2)
-    assert run.started == 1
+    wait_until(lambda: len(run.listed()) == 2)
+    assert len(run.busy) == 1
     assert set(run.end()) == {"passed"}
-    assert (run.started, run.containers) == (2, [])
+    assert run.containers == []
 
 
 def test_one_that_died_while_it_waited_is_replaced(hold):
     run = hold(matrix=TWO_CELLS)
+    wait_until(lambda: len(run.listed()) == 2)
+    [waiting] = set(run.listed()) - set(run.busy)
+    assert run.ask("rm", "--force", waiting).returncode == 0
+    assert run.end() == ["passed", "passed"]
 
-    def waiting():
-        running = run.ask("ps", "--quiet", "--filter=label=cuda-harness")
-        return [each for each in running if "snippet.py" not in run.ask("top", each)]
 
-    wait_until(waiting)
-    run.ask("rm", "--force", *waiting())
-    assert (run.end(), run.started) == (["passed", "passed"], 2)
+def test_a_mount_shows_what_the_attempt_before_put_in_its_place(cli, use):
+    use("docker")
+    cli.project({"state": ""}, "data")
+    snippet = """
+        import os, time
+        assert open("/state").read() == open("/data/state").read()
+        time.sleep(1)
+        with open("/data/new", "w") as new:
+            new.write(open("/state").read() + "x")
+        os.replace("/data/new", "/data/state")
+    """
+    outcome = cli.run(snippet, mounts=["data:/data:rw", "data/state:/state"], repeat=2)
+    assert (outcome.verdicts, (cli.folder / "data/state").read_text()) == (["passed"], "xx")
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
@@ -97,7 +110,6 @@ def test_none_outlasts_a_run_that_is_stopped(hold, number):
     run.process.send_signal(number)
     run.process.communicate()
     wait_until(lambda: not run.containers, 0 if number == signal.SIGINT else 60)
-    assert run.started == 1
 
 
 @pytest.mark.parametrize(

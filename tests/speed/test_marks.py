@@ -1,9 +1,11 @@
 """A look at a built folder is saved only where an equal one was just taken."""
 
+import os
 import time
 
 import pytest
 
+from harness.files import digest
 from harness.runtimes import marks
 
 
@@ -35,12 +37,12 @@ def test_no_look_stands_for_a_folder_that_was_pruned_or_built_again(built):
     assert marks.if_intact(folder, since=before) is None
 
 
-@pytest.mark.parametrize(
-    ("name", "counts"),
-    [("share/terminfo/x", False), ("share/other/x", True), ("lib/man/x.py", True)],
-)
-def test_only_what_holds_no_code_is_passed_over(built, name, counts):
-    folder, mark, _ = built
-    (folder / name).parent.mkdir(parents=True)
-    (folder / name).write_text("new")
-    assert marks.if_intact(folder) == (None if counts else mark)
+def test_a_mark_of_an_earlier_release_still_holds(tmp_path):
+    files = [tmp_path / "bin/tool", tmp_path / "share/man/tool.1"]
+    for path in [*files, tmp_path / "lib/__pycache__/code.pyc"]:
+        path.parent.mkdir(parents=True)
+        path.write_text("123")
+        os.utime(path, (5.5, 5.5))
+    mark = f"{digest([[str(path), 3, 5] for path in files])} 0a1b"
+    (tmp_path / "harness-built").write_text(mark)
+    assert marks.if_intact(tmp_path) == mark

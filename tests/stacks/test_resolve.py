@@ -1,6 +1,7 @@
 """Locking, with real uv against a local index. Its packages are small, and none is ever run as torch."""
 
 import hashlib
+import sys
 
 import pytest
 
@@ -149,3 +150,26 @@ def test_only_the_stacks_axes_make_a_stack(cli, index):
     outcome = cli.plan(matrix=matrix)
     assert (len(outcome.cells), len(outcome.json["locks"])) == (8, 1)
     assert outcome.json["download_bytes"] == outcome.cells[0]["stack"]["download_bytes"]
+
+
+COUNTING_QUESTIONS = """
+import sys
+from harness.cli import main
+from harness.stacks import uv
+resolve = uv.resolve
+def counted(context, requirements, **rest):
+    sys.stderr.write(f"\\nasks {' '.join(requirements)}\\n")
+    return resolve(context, requirements, **rest)
+uv.resolve = counted
+main()
+"""
+
+
+def test_the_stacks_of_one_release_lock_that_release_once(cli, releases):
+    for version in ("1.0.0", "2.0.0"):
+        releases.add("tool", version)
+    cli.command = [sys.executable, "-c", COUNTING_QUESTIONS]
+    outcome = cli.plan(matrix={"torch": "2.2.2", "packages.tool": ["1.0.0", "2.0.0"]})
+    asked = [line for line in outcome.stderr.splitlines() if line.startswith("asks ")]
+    assert len(outcome.json["locks"]) == 2
+    assert sorted("tool" in each for each in asked) == [False, True, True]

@@ -1,0 +1,18 @@
+import pytest
+
+from harness.context import Once
+from harness.errors import HarnessError
+
+
+@pytest.mark.parametrize(("once", "tries"), [(Once(), 1), (Once(forgets=HarnessError), 2)])
+def test_a_failure_is_remembered_unless_it_is_to_be_forgotten(once, tries):
+    tried = []
+
+    def work():
+        tried.append(1)
+        raise HarnessError("no answer")
+
+    for _ in range(2):
+        with pytest.raises(HarnessError, match="no answer"):
+            once.get("key", work)
+    assert len(tried) == tries

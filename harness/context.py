@@ -1,5 +1,6 @@
 """What every step that touches the outside world is handed."""
 
+import sysconfig
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
@@ -16,6 +17,9 @@ from harness.settings import Settings
 K = TypeVar("K", bound=Hashable)
 T = TypeVar("T")
 V = TypeVar("V")
+
+# Before Python 3.12, a thread finds it half filled while another makes the first call, as uv does.
+sysconfig.get_config_vars()
 
 
 @dataclass(frozen=True)

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 
 from harness.context import Once
@@ -16,3 +19,8 @@ def test_a_failure_is_remembered_unless_it_is_to_be_forgotten(once, tries):
         with pytest.raises(HarnessError, match="no answer"):
             once.get("key", work)
     assert len(tried) == tries
+
+
+def test_sysconfig_is_filled_before_any_thread_starts():
+    code = "import harness.context, sysconfig; assert sysconfig._CONFIG_VARS['py_version']"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

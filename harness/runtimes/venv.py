@@ -19,7 +19,7 @@ from harness.processes import temporary
 from harness.runtimes import marks
 from harness.runtimes.base import Installed
 from harness.runtimes.local import LocalRuntime
-from harness.runtimes.transport import FIND_HOOK, PROBE_DIR
+from harness.runtimes.transport import FIND_HOOK, PROBE_DIR, describes
 from harness.settings import this_machine
 from harness.stacks import conda, gone, layers, uv
 from harness.stacks.resolve import Resolver
@@ -84,16 +84,12 @@ class VenvRuntime(LocalRuntime):
 
     def run(self, installed: Installed, job: Job) -> Attempt:
         """Code can change a stack here, so each attempt must find it, and leave it, whole."""
-        stack = installed.stack
-        before = self._ensure(stack)
         began = time.monotonic()
-        attempt = super().run(installed, job)
-        ended = time.monotonic()
-        with self._holding(self._conda_folder(stack)):
-            conda_mark = self._conda_mark(stack, ended)
-        with self._holding(self._folder(stack)):
-            after = (conda_mark, self._venv_mark(stack, ended))
-        if after != before:
+        attempt, is_whole = self._run_and_look(installed, job)
+        if not is_whole and describes(job):
+            # A cell beside it is likelier to blame, and has discarded what it may have spoilt.
+            attempt, is_whole = self._run_and_look(installed, job)
+        if not is_whole:
             self._discard_what_was_made(began)
             raise HarnessError(
                 "the stack's files were changed during the attempt, by it or by one beside it; "
@@ -101,6 +97,16 @@ class VenvRuntime(LocalRuntime):
                 attempt.output,
             )
         return attempt
+
+    def _run_and_look(self, installed: Installed, job: Job) -> tuple[Attempt, bool]:
+        stack = installed.stack
+        before = self._ensure(stack)
+        attempt = super().run(installed, job)
+        ended = time.monotonic()
+        with self._holding(self._conda_folder(stack)):
+            conda_mark = self._conda_mark(stack, ended)
+        with self._holding(self._folder(stack)):
+            return attempt, (conda_mark, self._venv_mark(stack, ended)) == before
 
     def _folder(self, stack: Stack) -> Path:
         return self.context.settings.home / "venvs" / stack.id

@@ -96,3 +96,18 @@ def test_a_stack_for_another_machine_is_not_run(cli):
     cell = cli.run("pass", f"--platform={other}").cell
     assert cell["verdict"] == "error"
     assert "pass --platform" in cell["reason"]
+
+
+def test_a_stack_that_is_discarded_while_it_is_described_is_built_again(cli, index, tmp_path):
+    once = str(tmp_path / f"once-{uuid.uuid4()}")
+    code = f"""
+import os, sys
+if not os.path.exists({once!r}):
+    open({once!r}, "w").close()
+    os.remove(sys.prefix + "/harness-built")
+"""
+    index.add("jax", "0.4.1", requires=["jaxlib"], code=code)
+    index.add("jaxlib", "0.4.1")
+    outcome = cli.run("pass", matrix={"jax": "0.4.1"})
+    assert outcome.verdicts == ["passed"], outcome.cell["reason"]
+    assert outcome.stderr.count("Installing jax") == 2

@@ -88,7 +88,7 @@ class Trouble:
         deadline = time.monotonic() + 90
         while (left := self.leftovers()) and time.monotonic() < deadline:
             time.sleep(0.1)
-        assert left == []
+        assert left == [], left
 
     def assert_it_recovers(self, disturbed):
         self.assert_nothing_is_left()

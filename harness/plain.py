@@ -1,6 +1,6 @@
 """Dataclasses to JSON-like data and back, checked against their type hints.
 
-pydantic's core does the work. The rest of pydantic would double the time that a run takes to start.
+pydantic's core does the work. The rest of pydantic would make a run slower to start.
 """
 
 import dataclasses

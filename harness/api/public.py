@@ -1,7 +1,7 @@
 """The functions of `harness.__all__`. Each does what the command of its name does."""
 
 import os
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, TypedDict, TypeVar, get_args
@@ -19,13 +19,11 @@ from harness.errors import BadInput
 from harness.model import CellResult, Device, Machine, Results, Scenario
 from harness.outcomes import Bisection, Boundary
 from harness.progress import Progress
-from harness.reports import bisect as bisect_report
 from harness.reports import formats
 from harness.running.cell import Options
 from harness.runtimes.choose import Machines
 from harness.settings import NAMES, settings_of
-from harness.store.format import outcome_to_json
-from harness.text import inert, inert_json, likely_fix
+from harness.text import likely_fix
 from harness.verdicts import flaky, gate
 from harness.verdicts.summary import summarise_all
 
@@ -83,13 +81,8 @@ class BisectReport:
     _results: Results = field(repr=False)
 
     def render(self, format: Literal["table", "json", "markdown"] = "table") -> str:
-        ways: dict[str, Callable[[Bisection, Results], str]] = {
-            "table": bisect_report.render,
-            "json": outcome_to_json,
-            "markdown": bisect_report.as_markdown,
-        }
-        text = ways[_one_of("format", format, ways)](self._found, self._results)
-        return inert_json(text) if format == "json" else inert(text)
+        name = _one_of("format", format, ("table", "json", "markdown"))
+        return formats.render_outcome(name, self._found, self._results, None)
 
 
 def load(path: StrPath) -> Scenario:

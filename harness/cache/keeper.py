@@ -123,8 +123,19 @@ class Keeper:
         need = sum(lacking.values())
         if lacking and self._refusal and records[0].kind == "stack":
             raise self._refusal
-        if not self._keep_to_the_limit(records, sparing, lacking, may_wait=may_wait):
-            return False
+        if self._limit is not None and (lacking or not self._is_trimmed):
+            if lacking and (error := self._over_the_limit(records)):
+                raise error
+            kept = self._entries([*records, *(sparing or ())])
+            if lacking and entries.total(entry for entry in kept if entry.in_use) > self._limit:
+                if sparing is not None:
+                    raise NoRoom("the limit leaves no room to build ahead")
+                if may_wait:
+                    return False
+                self._context.progress.say_once(
+                    f"What is in use now takes more than --cache-limit {size(self._limit)}."
+                )
+            self._trim_for(need, kept, self._limit)
         if (free := self._free_if_under(need)) is not None:
             if self._limit is not None and may_wait and sparing is None:
                 return False
@@ -132,34 +143,12 @@ class Keeper:
         self._surely_free -= _AT_WORST * need
         return True
 
-    def _keep_to_the_limit(
-        self,
-        records: Sequence[Record],
-        sparing: Sequence[Record] | None,
-        lacking: Mapping[str, int],
-        *,
-        may_wait: bool,
-    ) -> bool:
-        """With a limit, it also removes what the disk has no room for."""
-        if self._limit is None or (self._is_trimmed and not lacking):
-            return True
-        if lacking and (error := self._over_the_limit(records)):
-            raise error
-        kept = self._entries([*records, *(sparing or ())])
-        if lacking and entries.total(entry for entry in kept if entry.in_use) > self._limit:
-            if sparing is not None:
-                raise NoRoom("the limit leaves no room to build ahead")
-            if may_wait:
-                return False
-            self._context.progress.say_once(
-                f"What is in use now takes more than --cache-limit {size(self._limit)}."
-            )
-        at_worst = _AT_WORST * sum(lacking.values())
-        free = self._free_if_under(at_worst)
-        short = 0 if free is None else at_worst - free
-        self._trim(kept, min(self._limit, entries.total(kept) - short))
+    def _trim_for(self, need: int, kept: Sequence[entries.Entry], limit: int) -> None:
+        """To the limit, and further where the disk has no room for what is to be built."""
+        free = self._free_if_under(_AT_WORST * need)
+        short = 0 if free is None else _AT_WORST * need - free
+        self._trim(kept, min(limit, entries.total(kept) - short))
         self._is_trimmed = True
-        return True
 
     def _lacking(self, records: Sequence[Record]) -> dict[str, int]:
         """The parts that are yet to be built, and the bytes that they should take."""

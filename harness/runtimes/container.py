@@ -5,7 +5,7 @@ import re
 import sys
 import tempfile
 from functools import partial
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from harness.cache.keeper import Keeper
 from harness.context import Context
@@ -23,7 +23,7 @@ from harness.runtimes.base import (
 from harness.runtimes.engine_shelf import volume_of
 from harness.runtimes.engines import Container, Engine
 from harness.runtimes.images import Images
-from harness.runtimes.standby import Standby, Started
+from harness.runtimes.standby import Launch, Standby, Started
 from harness.settings import machine_of
 from harness.stacks.resolve import Resolver
 
@@ -45,11 +45,6 @@ done
 echo 'the image has no Python 3.6 or later on its PATH' >&2
 exit 127
 """
-
-
-class _Launch(NamedTuple):
-    arguments: tuple[str, ...]
-    describing: bool
 
 
 class ContainerRuntime(Runtime):
@@ -165,13 +160,13 @@ class ContainerRuntime(Runtime):
     def expect_no_more(self) -> None:
         self._standby.dismiss_all()
 
-    def _launch(self, stack: Stack, image: str, job: Job) -> _Launch:
+    def _launch(self, stack: Stack, image: str, job: Job) -> Launch:
         python = [f"--entrypoint={recipe.PYTHON}", image]
         if stack.custom.image:
             python = ["--entrypoint=sh", image, "-c", _FIND_PYTHON, "sh"]
-        return _Launch((*self._flags(job), *python), transport.describes(job))
+        return Launch((*self._flags(job), *python), transport.describes(job))
 
-    def _start(self, launch: _Launch) -> Started:
+    def _start(self, launch: Launch) -> Started:
         container = Container(self._engine)
         try:
             probe = transport.start(
@@ -233,7 +228,7 @@ class ContainerRuntime(Runtime):
             code = processes.attach(
                 self._engine.command("start", "--attach", "--interactive", name), os.environ
             )
-            self._engine.remove(name)  # where it was detached from, or never started
+            container.remove()  # where it was detached from, or never started
             return code
 
     def _client_env(self) -> dict[str, str]:

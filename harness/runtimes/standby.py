@@ -2,14 +2,19 @@
 
 import contextlib
 import threading
-from collections.abc import Callable, Hashable
-from typing import Generic, NamedTuple, TypeVar
+from collections.abc import Callable
+from typing import NamedTuple
 
 from harness.errors import HarnessError, Stopped
 from harness.processes import Child
 from harness.runtimes.engines import Container
 
-K = TypeVar("K", bound=Hashable)
+
+class Launch(NamedTuple):
+    """All that a container is started with."""
+
+    arguments: tuple[str, ...]
+    describing: bool
 
 
 class Started(NamedTuple):
@@ -23,39 +28,39 @@ class Started(NamedTuple):
         self.container.let_go()
 
 
-class Standby(Generic[K]):
-    """A key is all that a container is started with. Each still serves one job alone."""
+class Standby:
+    """Each container still serves one job alone."""
 
-    def __init__(self, start: Callable[[K], Started]) -> None:
+    def __init__(self, start: Callable[[Launch], Started]) -> None:
         self._start = start
         self._lock = threading.Lock()
-        self._expected: list[K] = []
-        self._waiting: list[tuple[K, Started]] = []
+        self._expected: list[Launch] = []
+        self._waiting: list[tuple[Launch, Started]] = []
         self._most = 0
 
-    def expect(self, key: K, most: int) -> None:
+    def expect(self, launch: Launch, most: int) -> None:
         """Beyond `most`, the oldest are given up: their jobs may never come."""
         with self._lock:
-            self._expected = [*self._expected, key][-most:]
+            self._expected = [*self._expected, launch][-most:]
             self._most = most
 
-    def take(self, key: K) -> Started:
+    def take(self, launch: Launch) -> Started:
         with self._lock:
-            found = next((each for each in self._waiting if each[0] == key), None)
+            found = next((each for each in self._waiting if each[0] == launch), None)
             if found:
                 self._waiting.remove(found)
         if found and found[1].probe.process.poll() is None:
             return found[1]
         if found:
             found[1].dismiss()  # The engine may have restarted since.
-        return self._start(key)
+        return self._start(launch)
 
     def start_the_expected(self) -> None:
         """Where one can't be started, its job will meet the same fault, and report it."""
         with self._lock, contextlib.suppress(HarnessError, Stopped):
             while self._expected:
-                key = self._expected.pop(0)
-                self._waiting.append((key, self._start(key)))
+                launch = self._expected.pop(0)
+                self._waiting.append((launch, self._start(launch)))
         self._keep(self._most)
 
     def dismiss_all(self) -> None:

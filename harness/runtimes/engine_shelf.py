@@ -17,7 +17,7 @@ from harness.cache.ledger import Ledger
 from harness.cache.shelf import Part, Shelf
 from harness.context import Context
 from harness.errors import HarnessError
-from harness.runtimes import build_cache
+from harness.runtimes import build_cache, build_steps
 from harness.runtimes.engines import LABEL, Engine
 from harness.runtimes.registry import KEY_LABEL
 
@@ -138,7 +138,9 @@ class EngineShelf(Shelf):
                     problems[name] = removed.complaint
             elif _IMAGE.fullmatch(name):
                 # A build that failed leaves its first steps, which hold all the layers below.
-                label = f"--filter=label={KEY_LABEL}={name.rpartition(':')[2]}"
+                key = name.rpartition(":")[2]
+                build_steps.remove_stopped(engine, key)
+                label = f"--filter=label={KEY_LABEL}={key}"
                 engine.ask("image", "prune", "--force", label, timeout=None)
         return problems
 

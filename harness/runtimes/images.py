@@ -15,7 +15,7 @@ from harness.errors import HarnessError
 from harness.files import digest
 from harness.model import Custom, Indexes, Stack
 from harness.processes import Finished, Interrupted, temporary
-from harness.runtimes import build_cache, podman_build, recipe
+from harness.runtimes import build_cache, build_steps, podman_build, recipe
 from harness.runtimes.engine_shelf import EngineShelf, tag_of
 from harness.runtimes.engines import Engine
 from harness.runtimes.registry import KEY_LABEL, Registry
@@ -212,16 +212,10 @@ class Images:
         with (
             context.progress.doing(f"  {layer.title}{download}"),
             temporary.folder("build") as folder,
+            build_steps.replacing_crashed(self._engine, key, tag_of(key)),
         ):
             recipe.write_context(folder, dockerfile, [layer])
-            self._remove_crashed_steps(key)
             return self._run_build(tag_of(key), folder, arguments)
-
-    def _remove_crashed_steps(self, key: str) -> None:
-        """The classic builder's containers outlast a crash of the engine, with this exit code."""
-        filters = [f"--filter=label={KEY_LABEL}={key}", "--filter=exited=255"]
-        if containers := self._engine.ask("ps", "--all", "--quiet", *filters).stdout.split():
-            self._engine.remove(*containers)
 
     def _choose_builder(self) -> dict[str, str]:
         """BuildKit is quicker, since it doesn't copy a layer to keep it."""

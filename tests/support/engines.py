@@ -154,10 +154,12 @@ class HookedEngine(Service):
     """A dockerd with its own copy of the stand-in hook, in `folder`, on its PATH."""
 
     # Its mounts and run-time files are its own, and go with its processes, as a machine's do.
+    # /etc/docker lasts, since old engines keep their id there.
     _WITH_OWN_MOUNTS = """
-        for folder in "$0" /run/containerd /run/docker /etc/docker; do
+        for folder in "$0" /run/containerd /run/docker; do
           mkdir -p "$folder" && mount -t tmpfs tmpfs "$folder" || exit
         done
+        mkdir -p "$0.etc" /etc/docker && mount --bind "$0.etc" /etc/docker || exit
         exec "$@"
     """
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
+from harness.errors import HarnessError
 from harness.runtimes.build_cache import MARK
 from harness.runtimes.engines import Engine
 from harness.runtimes.registry import KEY_LABEL
@@ -32,23 +33,28 @@ def replacing_crashed(engine: Engine, key: str, tag: str) -> Iterator[None]:
     killed = {step for step in before if step.state == _KILLED_WITH_THE_ENGINE}
     _remove(engine, killed)  # At once, since half a layer takes room that the build needs.
     yield
-    if (doubtful := before - killed) and engine.image_id(tag):
-        _remove(engine, doubtful & _stopped(engine, key))
+    with contextlib.suppress(HarnessError):  # A slow answer must not fail a finished build.
+        if (doubtful := before - killed) and engine.image_id(tag):
+            _remove(engine, doubtful & _stopped(engine, key))
 
 
-def remove_stopped(engine: Engine, key: str) -> None:
-    _remove(engine, _stopped(engine, key))
+def remove_stopped(engine: Engine, key: str, tag: str) -> bool:
+    """Whether there were any. Steps on top of the finished layer are from a user's own build."""
+    if steps := _stopped(engine, key):
+        steps -= _stopped(engine, key, f"--filter=ancestor={tag}")
+    _remove(engine, steps)
+    return bool(steps)
 
 
-def _stopped(engine: Engine, key: str) -> set[_Step]:
+def _stopped(engine: Engine, key: str, *filters: str) -> set[_Step]:
     if engine.name != "docker":
         return set()
     flags = [f"--filter=label={KEY_LABEL}={key}", "--format={{.ID}} {{.Status}} {{.Command}}"]
-    listed = engine.ask("ps", "--all", "--no-trunc", *flags).stdout
+    listed = engine.ask("ps", "--all", "--no-trunc", *flags, *filters).stdout
     return {_Step(*found) for found in _STOPPED_STEP.findall(listed)}
 
 
 def _remove(engine: Engine, steps: Collection[_Step]) -> None:
     """Never by force: one that has started since is in use."""
     if steps:
-        engine.ask("rm", *(step.id for step in steps), timeout=None)
+        engine.ask("rm", "--volumes", *(step.id for step in steps), timeout=None)

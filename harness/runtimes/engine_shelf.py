@@ -132,17 +132,19 @@ class EngineShelf(Shelf):
         engine, problems = self._engine, {}
         there = {*self._ask_for_images(_REPOSITORY), *self._volumes()}
         for name in names:
-            if name in there:
-                kind = "image" if _IMAGE.fullmatch(name) else "volume"
-                if (removed := engine.ask(kind, "rm", name, timeout=None)).code:
-                    problems[name] = removed.complaint
-            elif _IMAGE.fullmatch(name):
-                # A build that failed leaves its first steps, which hold all the layers below.
-                key = name.rpartition(":")[2]
-                build_steps.remove_stopped(engine, key)
-                label = f"--filter=label={KEY_LABEL}={key}"
-                engine.ask("image", "prune", "--force", label, timeout=None)
+            kind = "image" if _IMAGE.fullmatch(name) else "volume"
+            if kind == "image":
+                self._remove_unfinished(name, is_there=name in there)
+            if name in there and (removed := engine.ask(kind, "rm", name, timeout=None)).code:
+                problems[name] = removed.complaint
         return problems
+
+    def _remove_unfinished(self, image: str, is_there: bool) -> None:
+        """A failed or crashed build leaves its first steps, which hold all the layers below."""
+        key = image.rpartition(":")[2]
+        if build_steps.remove_stopped(self._engine, key, image) or not is_there:
+            label = f"--filter=label={KEY_LABEL}={key}"
+            self._engine.ask("image", "prune", "--force", label, timeout=None)
 
     def free_bytes(self) -> int | None:
         if self._engine.store_folder:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name, canonicalize_version
 
-from harness.cache.storage import Kind, Part, Storage, once_installed
+from harness.cache.storage import Kind, Part, Storage, installed_size
 from harness.core.files import digest
 from harness.core.home import Layout, layout_of
 from harness.core.model.stack import CondaPackage, Stack
@@ -51,7 +51,7 @@ def wheel_parts(stack: Stack) -> dict[str, int]:
     python = "cp" + leading(stack.python, 2).replace(".", "")
     names = {_wheel_part(each.name, each.version): each.size for each in stack.packages}
     return {
-        **{name: once_installed(size) for name, size in names.items()},
+        **{name: installed_size(size) for name, size in names.items()},
         **{f"{name}/{python}": 0 for name in names},
     }
 

@@ -13,7 +13,7 @@ _UNPACKED = 1.8
 _UNPACKED_CODE, _MOST_CODE = 3, 40 << 20
 
 
-def once_installed(download_bytes: int) -> int:
+def installed_size(download_bytes: int) -> int:
     return max(int(download_bytes * _UNPACKED), min(download_bytes, _MOST_CODE) * _UNPACKED_CODE)
 
 

@@ -12,15 +12,15 @@ from harness.core.model.stack import StackRequest
 from harness.core.secrets import scrub
 from harness.core.settings import machine_of
 from harness.core.text import one_line
-from harness.doctor.patience import TimedOut, within
 from harness.doctor.system import System
+from harness.doctor.time_limit import TimedOut, within
 from harness.hosts.selection import GpuRequest
 from harness.runtimes import gpu_advice
 from harness.runtimes.container import ContainerRuntime, StartError
 from harness.runtimes.engines import Engine, connect
 from harness.runtimes.images import LOCAL_BASE_IMAGE
 from harness.runtimes.recipe import DEFAULT_BASE_IMAGE
-from harness.stacks import kept
+from harness.stacks import stack_cache
 from harness.stacks.resolve import Resolver
 
 _CONTAINER_TIMEOUT_FACTOR = 6  # starting the survey's containers takes longer than a query
@@ -125,7 +125,9 @@ def _check_gpu_passthrough(context: Context, engine: Engine, options: CheckOptio
         return Check(name, "unchecked", f"the base image {bases[-1]} is not here", _DOWNLOAD)
     problem = runtime.gpu_refusal()
     if problem is None:
-        stack = kept.read(kept.path_of(settings, StackRequest(settings.platform), None))
+        stack = stack_cache.read(
+            stack_cache.path_of(settings, StackRequest(settings.platform), None)
+        )
         if not (options.download or (stack and runtime.has(stack))):
             finding = (
                 "it accepts a request for a GPU, but only a container can prove that it gets one"

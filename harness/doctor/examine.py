@@ -16,7 +16,7 @@ from harness.core.model.host import Host
 from harness.core.settings import this_machine
 from harness.core.text import counted
 from harness.doctor import disk, driver, engines, environment, system
-from harness.doctor.patience import TimedOut, within
+from harness.doctor.time_limit import TimedOut, within
 from harness.hosts.selection import GpuRequest
 from harness.runtimes.choose import Machines
 from harness.runtimes.current import CurrentRuntime

@@ -4,7 +4,7 @@ import contextlib
 import errno
 import os
 
-from . import family, workspace
+from . import processes, workspace
 
 PREFIX = "harness-"
 _TEST_WRITE_BYTES = 1 << 14
@@ -53,7 +53,7 @@ def _kill_leftover_processes(folder: str) -> None:
     """Kill the processes that an attempt left running when its supervisor was killed."""
     variable = b"HARNESS_PROBE=" + os.fsencode(os.path.realpath(folder))
     with contextlib.suppress(OSError):
-        family.kill_all(lambda: family.started_with(variable))
+        processes.kill_all(lambda: processes.started_with(variable))
 
 
 def is_full(folder: str) -> bool:

@@ -17,10 +17,10 @@ from . import (
     bytecode,
     cgroup,
     events,
-    family,
     health,
     loaded,
     memory,
+    processes,
     scratch,
     variables,
     workspace,
@@ -133,7 +133,7 @@ class Supervisor:
     def helper(self, *arguments: str) -> Watched:
         watched = Watched([sys.executable, "-E", *arguments], self.path("probe"), dict(os.environ))
         watched.wait(_HELPER_SECONDS)
-        family.kill_all()
+        processes.kill_all()
         return watched
 
     def confinement(self) -> Optional[Callable[[], None]]:
@@ -169,7 +169,7 @@ class Supervisor:
         program = shutil.which(command[0], path=env["PATH"]) or ""
         gpu_memory = self.job["gpus"] and memory.Watch(self.job["gpus"], self.path("probe"))
         confine = self.confinement()
-        self.ours, kills = family.descendants(), cgroup.out_of_memory_kills()
+        self.ours, kills = processes.descendants(), cgroup.out_of_memory_kills()
         try:
             work = os.path.join(self.live, "work")
             listener = readings.add if readings else None
@@ -189,9 +189,9 @@ class Supervisor:
         facts = self.events(watched, succeeded and not ended)
         facts["gpu_memory"] = gpu_memory.finish() if gpu_memory else None
         if not (ended or reported):
-            family.signal_all(STACKS_SIGNAL)
+            processes.signal_all(STACKS_SIGNAL)
             time.sleep(0.3)
-        family.kill_all()
+        processes.kill_all()
         code = watched.process.returncode if ended else 0 if reported else None
         facts["stacks"] = "\n".join(events.stacks_in(self.root).values())[:KEPT_BYTES]
         facts.update(readings.facts() if readings else {})
@@ -220,7 +220,7 @@ class Supervisor:
         )
 
     def events(self, watched: Watched, was_stopped: bool) -> Facts:
-        alive = family.descendants()
+        alive = processes.descendants()
         summary = events.Summary(self.root, watched.process.pid, self.job["prefix"], self.built)
         return summary.facts(alive, was_stopped)
 
@@ -249,16 +249,16 @@ class Supervisor:
 
         Return False if a process that uses a GPU does not answer.
         """
-        asked = family.with_the_hook(self.path("stacks"))
+        asked = processes.with_the_hook(self.path("stacks"))
         on_gpu = [
             pid
             for pid in asked
             if self.job["gpus"] and loaded.drivers(loaded.nvidia_libraries(str(pid)))
         ]
-        family.signal_each(asked, REPORT_SIGNAL)
+        processes.signal_each(asked, REPORT_SIGNAL)
 
         def answered(pids: "list[int]") -> bool:
-            waited_for = set(pids).intersection(family.descendants())
+            waited_for = set(pids).intersection(processes.descendants())
             return all(os.path.exists(receipt(self.root, pid)) for pid in waited_for)
 
         watched.wait(_REPORT_SECONDS, lambda: answered(asked))
@@ -273,13 +273,13 @@ class Supervisor:
 
         This is done from outside while they run, since a process that crashes can't report.
         """
-        pids = [pid for pid in family.descendants() if pid not in self.ours]
+        pids = [pid for pid in processes.descendants() if pid not in self.ours]
         self.starvation.sample(pids, time.monotonic() - self.sampled)
         if watched.last_printed > self.sampled:
             self.starved_when_printed = self.starvation.seconds
         for pid in pids:
             self.libraries.update(loaded.nvidia_libraries(str(pid)))
-        self.peak_kib = max(self.peak_kib, family.memory_kib(pids))
+        self.peak_kib = max(self.peak_kib, processes.memory_kib(pids))
         with contextlib.suppress(OSError):
             shm = os.statvfs("/dev/shm")
             self.shm_full = self.shm_full or (shm.f_blocks > 0 and shm.f_bavail == 0)
@@ -307,7 +307,7 @@ def _give_up(number: int, _: object) -> None:
 
 
 def main(root: str) -> None:
-    family.adopt_orphans()
+    processes.adopt_orphans()
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, _give_up)
     try:
@@ -321,7 +321,7 @@ def main(root: str) -> None:
     except Abandoned:
         sys.exit(1)
     finally:
-        family.kill_all()
+        processes.kill_all()
         workspace.remove(root)
     sys.stdout.buffer.write(json.dumps(facts, ensure_ascii=False).encode(errors="replace"))
     sys.stdout.buffer.write(b"\n")  # This only line break marks the report as complete.

@@ -40,7 +40,7 @@ def headline(results: Results) -> str | None:
         broken = {c.key for c in (*results.cells, *gate.hidden_breaks(results)) if gate.breaks(c)}
         return f"Not as expected in {counted(len(broken), 'cell')}"
     if code is ExitCode.INCOMPLETE:
-        cells = [cell for cell in results.cells if gate.is_owed(results, cell)]
+        cells = [cell for cell in results.cells if gate.lacks_required_answer(results, cell)]
         owed = len({cell.key for cell in (*cells, *gate.hidden_gaps(results))})
         return f"Incomplete: no answer from {counted(owed, 'cell')}" if owed else "Incomplete"
     return "As expected" if is_gated(results) else None
@@ -70,7 +70,7 @@ def complaint(results: Results, cell: CellResult) -> str | None:
         parts.append(cell.untested_part)
     if not parts and gate.misses_the_gpu(results, cell):
         parts.append("a GPU is required")
-    elif not parts and cell.verdict is None and gate.is_owed(results, cell):
+    elif not parts and cell.verdict is None and gate.lacks_required_answer(results, cell):
         parts.append("it was never run")
     return "; ".join(parts) or None
 

@@ -72,7 +72,7 @@ def _tag(results: Results, cell: CellResult) -> str | None:
     """Return a cell's JUnit tag, or None for a pass. An expected failure counts as a pass."""
     if gate.breaks(cell):
         return "failure"
-    if gate.is_owed(results, cell):
+    if gate.lacks_required_answer(results, cell):
         return "error"
     if not (cell.verdict and cell.verdict.is_answer):
         return "skipped"
@@ -147,7 +147,9 @@ def _run_problems(results: Results) -> Iterator[tuple[str, str, str]]:
         yield "every cell is here", "error", " ".join(gate_status.warnings(results))
     if gate.is_all_impossible(results):
         yield "some cell is possible", "error", "every cell is impossible"
-    if gate.has_used_no_gpu(results) and not any(gate.is_owed(results, c) for c in results.cells):
+    if gate.has_used_no_gpu(results) and not any(
+        gate.lacks_required_answer(results, c) for c in results.cells
+    ):
         yield "some cell ran on a GPU", "error", gate_status.NO_GPU_USED
     if gate.has_unproven_shards(results):
         yield "every shard ran the same code", "error", gate_status.UNPROVEN_SHARDS

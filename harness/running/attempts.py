@@ -111,7 +111,7 @@ class Attempts:
             return first
         again = self._runtime.attempt(prepared.built.installed, replace(job, adjustment="to_cpu"))
         before, after = (ending(each) or "" for each in (first, again))
-        if failure.gist(after) == failure.gist(before):
+        if failure.key_words(after) == failure.key_words(before):
             return first
         if again.adjusted:
             return again

@@ -16,7 +16,7 @@ from harness.core.secrets import is_secret, scrub
 from harness.core.serialization import serialize
 from harness.running import keyed
 from harness.running.planning import Planned
-from harness.running.project import that_matter
+from harness.running.project import without_git_internals
 from harness.runtimes.base import Built
 from harness.runtimes.standalone import PIP_SETTINGS
 from harness.scenario import pass_env
@@ -102,7 +102,7 @@ def in_workspace(
     variables = {**read, **{n: keyed.digest(home, os.environ[n]) for n in private}, **job.env}
     stamps = {name: workspace.stamps[name] for name in job.files}
     stack = built.installed.identity or serialize(built.description)
-    name = f"{digest(stack, job.command, variables)}-{digest(that_matter(stamps))}"
+    name = f"{digest(stack, job.command, variables)}-{digest(without_git_internals(stamps))}"
     return replace(
         job, workspace=replace(workspace, stamps=stamps, build=name, makes_the_build=True)
     )

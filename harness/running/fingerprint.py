@@ -81,7 +81,7 @@ def _signature(signature: Signature) -> object:
 
 def _files(scenario: Scenario) -> object:
     if scenario.snapshot:
-        return project.that_matter(project.stamps_of(scenario))
+        return project.without_git_internals(project.stamps_of(scenario))
     return {name: _content(source) for name, source in scenario.files.items()}
 
 

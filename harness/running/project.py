@@ -90,7 +90,7 @@ def stamps_of(scenario: Scenario) -> dict[str, str]:
     }
 
 
-def that_matter(stamps: Mapping[str, str]) -> dict[str, str]:
+def without_git_internals(stamps: Mapping[str, str]) -> dict[str, str]:
     """Return the stamps without the files in .git, except those that name the commit and tags."""
     return {name: stamp for name, stamp in stamps.items() if _matters(name)}
 

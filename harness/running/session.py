@@ -79,7 +79,7 @@ class Session:
         with contextlib.ExitStack() as held:
             for runtime in (each for each in runtimes if isinstance(each, Runtime)):
                 held.enter_context(runtime.cache_manager)
-                held.callback(runtime.context.processes.settle)
+                held.callback(runtime.context.processes.join_background)
             fleet = Fleet(context, runtimes, folder, options)
             with fleet.opened(surveys=surveys):
                 yield cls(context, resolver, fleet, folder, frame or Results("run", ()))
@@ -233,7 +233,7 @@ class Session:
     def is_built(self, cell: Cell) -> bool:
         """Return whether some host already has the cell's stack, without resolving a new one."""
         with contextlib.suppress(HarnessError):
-            stack = self.resolver.kept_for(cell)
+            stack = self.resolver.cached_for(cell)
             return stack is not None and self._fleet.has(stack)
         return False
 

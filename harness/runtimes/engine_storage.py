@@ -154,7 +154,8 @@ class EngineStorage(Storage):
         return found
 
     def remove(self, names: Sequence[str]) -> dict[str, str]:
-        self._engine.processes.settle()  # A container that is being removed still holds its image.
+        # A container that is being removed still holds its image.
+        self._engine.processes.join_background()
         with build_cache.pruned_afterwards(self._engine):
             return self._remove(names)
 

@@ -31,7 +31,7 @@ def shortfalls(request: StackRequest, found: Description) -> list[str]:
         version = found.packages.get(canonicalize_name(requirement.name))
         if not version or not requirement.specifier.contains(version, prereleases=True):
             differences.append(f"nothing that meets `{requirement}`")
-    needed = requirements.open_to_the_project(request, found.python)
+    needed = requirements.effective_requirements(request, found.python)
     if absent := [r.name for r in needed if r.required and r.name not in found.packages]:
         differences.append(f"no {', '.join(absent)}")
     pins = requirements.unmet(request, found.python, found.packages)

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
 
-from harness.cache.storage import once_installed
+from harness.cache.storage import installed_size
 from harness.core.context import Context, Once
 from harness.core.errors import HarnessError
 from harness.core.files import digest
@@ -52,8 +52,8 @@ class Images:
 
     def ask_early(self) -> None:
         """Query the engine's images in the background, while stacks are locked and rendered."""
-        self._context.processes.beside(self.storage.images)
-        self._context.processes.beside(partial(self._cached_image_id, self._usual_bases[0]))
+        self._context.processes.in_background(self.storage.images)
+        self._context.processes.in_background(partial(self._cached_image_id, self._usual_bases[0]))
 
     def _cached_image_id(self, name: str) -> str | None:
         return self._present.get(name, partial(self._engine.image_id, name))
@@ -116,7 +116,7 @@ class Images:
     def parts(self, stack: Stack) -> dict[str, int]:
         """Return the image name and the estimated size of each of the stack's layers."""
         keys = self._keys(stack)
-        sizes = map(once_installed, recipe.download_bytes(self._context, stack))
+        sizes = map(installed_size, recipe.download_bytes(self._context, stack))
         return dict(zip(map(tag_of, keys), sizes, strict=True))
 
     def _registry_for(self, stack: Stack) -> Registry | None:

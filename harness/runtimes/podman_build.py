@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import IO
 
 from harness.core.processes.janitor_script import GRACE_SECONDS
-from harness.probe import family
+from harness.probe import processes
 
 _START = f"import sys; sys.path[0] = sys.argv.pop(1); from {__name__} import main; main()"
 
@@ -45,7 +45,7 @@ def main() -> None:
         pass
     deadline = time.monotonic() + GRACE_SECONDS - 1
     while build.poll() is None and time.monotonic() < deadline:
-        family.signal_each(list(filter(_is_contained, family.descendants())), signal.SIGKILL)
+        processes.signal_each(list(filter(_is_contained, processes.descendants())), signal.SIGKILL)
         time.sleep(0.05)
     build.terminate()
     code = build.wait()

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 
 from harness.cache.home import conda_part, wheel_parts
-from harness.cache.storage import once_installed
+from harness.cache.storage import installed_size
 from harness.core.context import Context
 from harness.core.errors import HarnessError
 from harness.core.files import digest
@@ -83,7 +83,7 @@ class VenvRuntime(LocalRuntime):
         tools = stack.toolkit.conda if stack.toolkit else ()
         folders = [self._conda_folder(stack), *([self._toolkit_folder(tools)] if tools else [])]
         return {
-            **{conda_part(each): once_installed(each.size) for each in (*stack.conda, *tools)},
+            **{conda_part(each): installed_size(each.size) for each in (*stack.conda, *tools)},
             **wheel_parts(stack),
             **{self.home.part_of(folder): 0 for folder in (*folders, self._folder(stack))},
         }

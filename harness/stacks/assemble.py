@@ -187,7 +187,7 @@ class Assembly:
 
         They come after the scenario's packages, because only the project's pins may be relaxed.
         """
-        if project_reqs := requirements.open_to_the_project(
+        if project_reqs := requirements.effective_requirements(
             self.request, locked.python, self.index.own
         ):
             before, locked.options = set(locked.packages), self.request.requirements.options
@@ -230,7 +230,7 @@ class Assembly:
         base = conda_forge.solve(
             self.context, self.index, build, self.python, self.request.cudnn, extra
         )
-        kept = requirements.open_to_the_project(self.request, self.python, self.index.own)
+        kept = requirements.effective_requirements(self.request, self.python, self.index.own)
         project_reqs = {req.name: req for req in kept}
         provided = {
             name: version

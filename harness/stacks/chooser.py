@@ -156,7 +156,7 @@ class Chooser:
             if build and build.index:
                 requires = [r for r in requires if r.name not in catalog.COMPANIONS]
             lacks = not all(has_build(self.index, each, python) for each in requires)
-            project_reqs = requirements.open_to_the_project(request, python, self.index.own)
+            project_reqs = requirements.effective_requirements(request, python, self.index.own)
             allowed = SpecifierSet(request.requirements.python)
             is_ruled_out = not (allowed.contains(python) or allowed.contains(f"{python}.99"))
             limits = requirements.limits_of(request, python, self.index.own)

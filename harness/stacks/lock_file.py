@@ -208,7 +208,7 @@ def _refuse_unlocked_own_files(
     links, known = request.requirements.links, lock.own_files or ()
     unread = replace(links, locations=tuple(each for each in links.locations if each not in known))
     index = index.with_links(
-        unread, lambda name: not requirements.goes_with_the_framework(request, name)
+        unread, lambda name: not requirements.is_tied_to_framework(request, name)
     )
     limits = requirements.limits_of(request, stack.python, index.own)
     published = {package.name: package for package in stack.packages if not package.url}

@@ -58,7 +58,7 @@ def requirements_of(request: StackRequest, python: str) -> dict[str, ProjectRequ
     return found
 
 
-def goes_with_the_framework(request: StackRequest, name: str) -> bool:
+def is_tied_to_framework(request: StackRequest, name: str) -> bool:
     framework = request.framework
     if not framework:
         return False
@@ -71,7 +71,7 @@ def goes_with_the_framework(request: StackRequest, name: str) -> bool:
     )
 
 
-def open_to_the_project(
+def effective_requirements(
     request: StackRequest, python: str, own: Sequence[OwnFile] = ()
 ) -> list[ProjectRequirement]:
     """Return the project's requirements, without limits that the axes or `requires` override.
@@ -93,7 +93,7 @@ def open_to_the_project(
     return [
         req.within("") if is_overridden(req) else req
         for req in requirements_of(request, python).values()
-        if not goes_with_the_framework(request, req.name)
+        if not is_tied_to_framework(request, req.name)
     ]
 
 
@@ -101,7 +101,7 @@ def limits_of(
     request: StackRequest, python: str, own: Sequence[OwnFile]
 ) -> dict[str, SpecifierSet]:
     """Return each package's combined limits from the axes, `requires` and the project."""
-    limits = {req.name: req.limits for req in open_to_the_project(request, python, own)}
+    limits = {req.name: req.limits for req in effective_requirements(request, python, own)}
     for each in requirements_for(request, python):
         name = canonicalize_name(each.name)
         limits[name] = limits.get(name, SpecifierSet()) & each.specifier
@@ -121,7 +121,7 @@ def installs_for(request: StackRequest, python: str, installs: Iterable[Install]
         if install.marker and not applicable([f"any; {install.marker}"], request.platform, python):
             return False
         name = install.name or ""
-        is_of_the_build = goes_with_the_framework(request, name) and not (
+        is_of_the_build = is_tied_to_framework(request, name) and not (
             request.wheel and request.requirements.wheels
         )
         return not (name in named_in(request) or is_of_the_build)
@@ -140,7 +140,7 @@ def unmet(request: StackRequest, python: str, held: Mapping[str, str]) -> tuple[
             name,
             str(req.limits),
             held.get(name),
-            name in named or goes_with_the_framework(request, name),
+            name in named or is_tied_to_framework(request, name),
         )
         for name, req in sorted(requirements_of(request, python).items())
         if req.limits and (not req.allows(held[name]) if name in held else req.required)
@@ -154,7 +154,7 @@ def with_project_hashes(request: StackRequest, packages: Iterable[Package]) -> t
     """
     given: dict[tuple[str, object], set[str]] = {}
     for name, release, sha256 in request.requirements.hashes:
-        if versions.is_version(release) and not goes_with_the_framework(request, name):
+        if versions.is_version(release) and not is_tied_to_framework(request, name):
             given.setdefault((name, versions.parse(release)), set()).add(sha256)
 
     def narrowed(package: Package) -> Package:

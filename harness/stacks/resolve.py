@@ -16,7 +16,7 @@ from harness.core.errors import Impossible
 from harness.core.files import sha256_of
 from harness.core.model.scenario import Cell
 from harness.core.model.stack import Custom, Indexes, Stack, StackRequest
-from harness.stacks import kept, outages, own_files, requirements, toolkit, uv
+from harness.stacks import outages, own_files, requirements, stack_cache, toolkit, uv
 from harness.stacks.channels import conda_forge, own_wheel
 from harness.stacks.channels.nightly import Nightlies
 from harness.stacks.frameworks import BY_NAME
@@ -94,7 +94,7 @@ class Resolver:
             if name in limited or name in dict(request.packages):
                 return True
             return (
-                requirements.goes_with_the_framework(request, name)
+                requirements.is_tied_to_framework(request, name)
                 or not self._index.published(name).files
             )
 
@@ -114,7 +114,7 @@ class Resolver:
             _log.debug("%s: taken from the lock file", stack.label)
         return stack or self.resolve(replace(request, lock=None))
 
-    def kept_for(self, cell: Cell) -> Stack | None:
+    def cached_for(self, cell: Cell) -> Stack | None:
         """Return the cell's stack if an earlier resolution of it is cached, or else None."""
         try:
             request = replace(request_of(cell, self._context.settings.platform), lock=None)
@@ -125,7 +125,7 @@ class Resolver:
         settings = self._context.settings
         if indexes != Indexes():
             settings = self._context.with_indexes(indexes).settings
-        stack = kept.read(kept.path_of(settings, plain, None))
+        stack = stack_cache.read(stack_cache.path_of(settings, plain, None))
         return self.resolve(request) if stack and not request.wheel else None
 
     @outages.distrusting_stale_answers()
@@ -160,7 +160,7 @@ class Resolver:
         # unless the framework is the user's own wheel.
         index = self._index.with_links(
             request.requirements.links,
-            lambda name: bool(wheel) or not requirements.goes_with_the_framework(request, name),
+            lambda name: bool(wheel) or not requirements.is_tied_to_framework(request, name),
         )
         packages = tuple(
             (name, release_of(index, name, wanted) if versions.is_series(wanted) else wanted)
@@ -168,8 +168,8 @@ class Resolver:
         )
         request = replace(request, packages=packages)
         sha256 = sha256_of(wheel) if wheel else None
-        path = kept.path_of(self._context.settings, request, sha256, index.own)
-        stack = kept.current(self._context, index, path)
+        path = stack_cache.path_of(self._context.settings, request, sha256, index.own)
+        stack = stack_cache.current(self._context, index, path)
         if stack is None:
             # Imported late, since most runs lock nothing.
             from harness.stacks.chooser import Chooser
@@ -178,7 +178,7 @@ class Resolver:
             first = chooser.first_that_locks(request, wheel)
             stack = self._with_indirect_torch(request, first)
             stack = replace(stack, left_open=tuple(sorted({*first.left_open, *stack.left_open})))
-            kept.add(index, path, stack)
+            stack_cache.add(index, path, stack)
         else:
             why = "its open packages have no new release" if stack.left_open else "nothing is open"
             _log.debug("%s: resolved by an earlier run, and reused since %s", stack.label, why)

@@ -11,7 +11,7 @@ from harness.core.model.verdict import Verdict
 from harness.hosts.predictions import predicted
 from harness.verdicts import coverage
 from harness.verdicts.baseline import has_another_error
-from harness.verdicts.gate import breaks, found_no_gpu, is_owed
+from harness.verdicts.gate import breaks, found_no_gpu, lacks_required_answer
 
 _ANSWER_RANK = 5
 _MOST_NAMED = 5
@@ -82,7 +82,7 @@ def _cells(frame: Results, runs: Sequence[Results]) -> tuple[list[CellResult], l
     def precedence(cell: CellResult) -> tuple[object, ...]:
         """Return a sort key that includes all that a gate reads, so no tie can decide a gate."""
         gates = map(bool, (cell.expected, cell.has_rule, cell.baseline))
-        return _rank(cell), breaks(cell), is_owed(frame, cell), *gates
+        return _rank(cell), breaks(cell), lacks_required_answer(frame, cell), *gates
 
     alike: dict[tuple[str, str], list[CellResult]] = {}
     for cell in frame.cells:
@@ -93,9 +93,9 @@ def _cells(frame: Results, runs: Sequence[Results]) -> tuple[list[CellResult], l
     def still_counts(cell: CellResult) -> bool:
         if _rank(cell) == _ANSWER_RANK:
             return _disagree(cell, shown[cell.key])
-        is_gated = bool(cell.expected or cell.baseline) and is_owed(frame, cell)
+        is_gated = bool(cell.expected or cell.baseline) and lacks_required_answer(frame, cell)
         is_open = is_gated and not any(_makes_up_for(cell, each) for each in alike[cell.key])
-        return id(cell) in gaps or (is_open and not is_owed(frame, shown[cell.key]))
+        return id(cell) in gaps or (is_open and not lacks_required_answer(frame, shown[cell.key]))
 
     conflicts = [cell for cell in frame.cells if cell is not shown[cell.key] and still_counts(cell)]
     positions = {id: place for shard in frame.shards for id, place in shard.positions.items()}

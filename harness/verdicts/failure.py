@@ -44,7 +44,7 @@ def names_a_gpu(error: str) -> bool:
     return not error.startswith("NameError") and bool(_GPU_WORDS.search(_FOLDERS.sub("", error)))
 
 
-def gist(reason: str) -> tuple[str, ...]:
+def key_words(reason: str) -> tuple[str, ...]:
     """Return the first 15 words of a reason, without paths, numbers or text in parentheses.
 
     Two occurrences of one failure have these words in common.

@@ -27,7 +27,7 @@ def is_new_failure(cell: CellResult) -> bool:
     return is_new and fails and not cell.has_rule
 
 
-def is_owed(results: Results, cell: CellResult) -> bool:
+def lacks_required_answer(results: Results, cell: CellResult) -> bool:
     """Return whether a cell gave no answer although one is required, leaving the run incomplete."""
     is_only_planned = cell.verdict is None and results.kind == "run"  # a plan was merged in
     if cell.verdict is Verdict.ERROR or is_unchecked(cell) or is_only_planned:
@@ -104,7 +104,7 @@ def exit_code(results: Results) -> ExitCode:
     incomplete = (
         results.pending
         or results.missing_shards
-        or any(is_owed(results, cell) for cell in results.cells)
+        or any(lacks_required_answer(results, cell) for cell in results.cells)
         or hidden_gaps(results)
         or is_all_impossible(results)
         or has_used_no_gpu(results)

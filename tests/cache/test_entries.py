@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness.cache.entries import entries_of, own_sizes, removals, total
-from harness.cache.storage import Part, once_installed
+from harness.cache.storage import Part, installed_size
 from harness.cache.usage import Record, Use
 from harness.core.errors import BadInput
 from harness.core.quantities import seconds_in
@@ -102,4 +102,4 @@ def test_ages():
     [(12.8, 50), (34, 128), (714, 1428)],  # MiB of NumPy 1.19.5, Python 3.8 and torch 1.6.0
 )
 def test_the_guess_of_a_size_is_a_little_low(download, measured):
-    assert 0.7 * measured < once_installed(int(download * 2**20)) / 2**20 < measured
+    assert 0.7 * measured < installed_size(int(download * 2**20)) / 2**20 < measured

@@ -7,7 +7,7 @@ import textwrap
 
 import pytest
 
-from harness.probe import family, loaded
+from harness.probe import loaded, processes
 from harness.runtimes.transport import PROBE_DIR
 from tests.support.cli import is_running
 
@@ -171,6 +171,6 @@ def test_a_kernel_that_shows_no_signal_masks_or_peaks_still_gives_reports(monkey
         subprocess.Popen(["cat"], **pipes),
     ):
         hooked.stdout.readline()
-        assert family.with_the_hook(str(tmp_path)) == [hooked.pid]
-        assert family.memory_kib([hooked.pid]) > 1000
+        assert processes.with_the_hook(str(tmp_path)) == [hooked.pid]
+        assert processes.memory_kib([hooked.pid]) > 1000
         hooked.communicate(b"\n")

@@ -5,7 +5,7 @@ import random
 from dataclasses import replace
 
 from harness.investigate.search.ends import check_ends
-from harness.investigate.search.examiner import Examiner, Rigour, Seen
+from harness.investigate.search.examiner import Examiner, PassRule, Seen
 from harness.investigate.search.isolate import isolate
 
 VERSIONS = 64
@@ -34,7 +34,7 @@ class SimulatedOracle:
         hits = seen.hits + (clean < most)
         self.cells[seen.name] = replace(seen, hits=hits, clean=seen.clean + clean)
 
-    def is_at_hand(self, cell):
+    def can_run_now(self, cell):
         return True
 
     def is_built(self, cell):
@@ -46,8 +46,8 @@ def values(axis, good, bad):
     return range(good[axis], bad[axis] + step, step)
 
 
-def bisect(oracle, good, bad, rigour=Rigour()):  # noqa: B008
-    examiner = Examiner(oracle, rigour)
+def bisect(oracle, good, bad, pass_rule=PassRule()):  # noqa: B008
+    examiner = Examiner(oracle, pass_rule)
     return isolate(examiner, good, bad, values) if check_ends(examiner, [(good, bad)]) else []
 
 

@@ -5,14 +5,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from harness.investigate.search.examiner import Examiner, Rigour
+from harness.investigate.search.examiner import Examiner, PassRule
 from harness.investigate.search.isolate import isolate
 from harness.investigate.search.line import Line
 from harness.verdicts import flaky
 from tests.search.simulated import SimulatedOracle, bisect, flaky_searches, tuned_attempts, values
 
-STEADY = Rigour(None)
-RIGOURS = st.sampled_from([STEADY, Rigour()])
+STEADY = PassRule(None)
+RIGOURS = st.sampled_from([STEADY, PassRule()])
 TRUTHS = st.lists(st.sampled_from([0, 0, 1, 1, None]), min_size=2, max_size=40)
 
 
@@ -38,19 +38,19 @@ def check(crossings, truth):
 class TestOneAxis:
     @settings(max_examples=400)
     @given(TRUTHS, RIGOURS, st.booleans(), st.sets(st.integers(0, 39)))
-    def test_no_boundary_is_wrong_whatever_is_skipped(self, truth, rigour, backwards, built):
+    def test_no_boundary_is_wrong_whatever_is_skipped(self, truth, pass_rule, backwards, built):
         good, bad = (len(truth) - 1, 0) if backwards else (0, len(truth) - 1)
         oracle = oracle_of(truth, built=[{"v": v} for v in built])
-        found = bisect(oracle, {"v": good}, {"v": bad}, rigour)
+        found = bisect(oracle, {"v": good}, {"v": bad}, pass_rule)
         check([each.crossing for each in found], truth)
         assert bool(found) == (truth[good] == 0 and truth[bad] == 1)
         assert all(each.is_exact == (not each.crossing.skipped) for each in found)
 
     @settings(max_examples=400)
     @given(TRUTHS, RIGOURS)
-    def test_exploring_finds_a_boundary_wherever_there_is_one(self, truth, rigour):
+    def test_exploring_finds_a_boundary_wherever_there_is_one(self, truth, pass_rule):
         cells = [{"v": v} for v in range(len(truth))]
-        found = Line(Examiner(oracle_of(truth), rigour), cells).crossings(explore=True)
+        found = Line(Examiner(oracle_of(truth), pass_rule), cells).crossings(explore=True)
         check(found, truth)
         assert bool(found) == bool(oracle(truth))
         if len(oracle(truth)) <= 2:
@@ -58,11 +58,11 @@ class TestOneAxis:
 
     @settings(max_examples=400)
     @given(st.data(), st.integers(2, 300), RIGOURS)
-    def test_a_steady_boundary_takes_a_logarithm_of_builds(self, data, count, rigour):
+    def test_a_steady_boundary_takes_a_logarithm_of_builds(self, data, count, pass_rule):
         first_bad = data.draw(st.integers(1, count - 1))
         built = [{"v": v} for v in data.draw(st.sets(st.integers(0, count - 1)))]
         oracle = oracle_of([v >= first_bad for v in range(count)], built=built)
-        [found] = bisect(oracle, {"v": 0}, {"v": count - 1}, rigour)
+        [found] = bisect(oracle, {"v": 0}, {"v": count - 1}, pass_rule)
         assert found.crossing.bad == {"v": first_bad}
         assert len(oracle.cells.keys() - set(map(str, built))) <= math.ceil(math.log2(count)) + 2
 

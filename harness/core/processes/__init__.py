@@ -95,10 +95,10 @@ class Processes:
         raise HarnessError(f"{child.name} gave no answer within {timeout:.0f} s", finished.log)
 
     def _finish_in_background(self, child: Child) -> Finished:
-        self.beside(child.finish)
+        self.in_background(child.finish)
         return Finished(0, child.stdout.text(), "")
 
-    def beside(self, work: Callable[[], object]) -> None:
+    def in_background(self, work: Callable[[], object]) -> None:
         """Run work in a background thread, and ignore its `HarnessError` or `Stopped`.
 
         Code that needs the work later will repeat it and meet the same error.
@@ -113,8 +113,8 @@ class Processes:
         with self._background_lock:
             self._background = [*(each for each in self._background if each.is_alive()), thread]
 
-    def settle(self) -> None:
-        """Wait for all background work that `beside` started."""
+    def join_background(self) -> None:
+        """Wait for all background work that `in_background` started."""
         for thread in self._background:
             thread.join()
 

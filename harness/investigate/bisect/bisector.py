@@ -17,7 +17,7 @@ from harness.investigate.bisect.memory import Memory
 from harness.investigate.bisect.oracle import CellOracle, NoHostLeft
 from harness.investigate.bisect.separate import blames_idle_cudnn, separate
 from harness.investigate.search.ends import check_ends
-from harness.investigate.search.examiner import Examiner, Rigour
+from harness.investigate.search.examiner import Examiner, PassRule
 from harness.investigate.search.isolate import Culprit, isolate
 from harness.investigate.search.line import Line
 from harness.running.session import Session
@@ -58,9 +58,9 @@ class Bisector:
         self._oracle = CellOracle(session, scenario, memory, self._drivers, goal)
         self._oracle.recall(batches)
         # A metric failure already has repeated rounds and its own test against noise.
-        usual = Rigour(question.confidence, scenario.repeat)
-        self._rigour = Rigour(None) if scenario.has_metric_failure else usual
-        self._examiner = Examiner(self._oracle, self._rigour)
+        usual = PassRule(question.confidence, scenario.repeat)
+        self._pass_rule = PassRule(None) if scenario.has_metric_failure else usual
+        self._examiner = Examiner(self._oracle, self._pass_rule)
         self._decisive: list[Axes] = []  # the cells that the outcome rests on
         self._lines: list[tuple[str, list[Axes]]] = []  # each searched axis, with its cells
 
@@ -88,7 +88,7 @@ class Bisector:
             self._session.context.progress.say_once(
                 "An earlier release of the harness judged the cells that decide, so they run again."
             )
-            self._examiner = Examiner(self._oracle, self._rigour)
+            self._examiner = Examiner(self._oracle, self._pass_rule)
             self._lines, self._decisive = [], []
 
     def _between_ends(self) -> Bisection:
@@ -100,7 +100,7 @@ class Bisector:
         if self._oracle.by_hand:
             self._use_the_installed_driver(*pairs[0])
         if not self._names_failure:  # An earlier judge recorded no faults to follow.
-            self._oracle.forget_outdated([bad for _, bad in pairs if self._oracle.is_at_hand(bad)])
+            self._oracle.forget_outdated([bad for _, bad in pairs if self._oracle.can_run_now(bad)])
         ends = check_ends(self._examiner, pairs)
         if ends:
             self._oracle.follow(ends[1])

@@ -121,7 +121,7 @@ def _code_state(scenario: Scenario) -> SearchState:
     scenario = replace(scenario, repeat=1)
     if scenario.snapshot is None:
         return SearchState(fingerprint.of_scenario(scenario))
-    stamps = project.that_matter(project.stamps_of(scenario))
+    stamps = project.without_git_internals(project.stamps_of(scenario))
     files = {name: stamp for name, stamp in stamps.items() if not name.endswith(_LEFT_BY_REBOOTS)}
     return SearchState(fingerprint.of_scenario(replace(scenario, files={})), files=files)
 

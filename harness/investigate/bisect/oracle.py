@@ -62,7 +62,7 @@ class CellOracle:
         for batch in batches:
             # A cell that gave no answer gets another try, unless that costs a reboot.
             is_answer = batch.verdict and batch.verdict.is_answer
-            if not is_answer and (self.is_at_hand(batch.axes) or last[batch.id] is not batch):
+            if not is_answer and (self.can_run_now(batch.axes) or last[batch.id] is not batch):
                 continue
             axes = real_axes(self._scenario, batch)
             plan = None if axes is None else self.plan(axes)
@@ -125,7 +125,7 @@ class CellOracle:
         record = self._records.get(frozenset(cell.items()))
         return record.seen if record else Seen()
 
-    def is_at_hand(self, cell: Axes) -> bool:
+    def can_run_now(self, cell: Axes) -> bool:
         return not self.by_hand or self._drivers.is_installed(cell["driver"] or "")
 
     def is_built(self, cell: Axes) -> bool:
@@ -134,7 +134,7 @@ class CellOracle:
     def run(self, cell: Axes, most: int) -> None:
         is_new = frozenset(cell.items()) not in self._records
         plan = self.plan(cell)
-        if isinstance(plan, Planned) and not self.is_at_hand(cell):
+        if isinstance(plan, Planned) and not self.can_run_now(cell):
             driver = cell["driver"] or ""
             if (refusal := self._drivers.refusal(driver, self.cuda_of(cell))) is None:
                 raise Waiting(driver)

@@ -22,7 +22,7 @@ from harness.running import build, originals
 from harness.running.attempts import code_job
 from harness.running.session import Session
 from harness.runtimes import recipe, standalone
-from harness.verdicts.failure import gist
+from harness.verdicts.failure import key_words
 
 LOG = "output.log"
 REPORT = "README.md"
@@ -106,7 +106,7 @@ def _run_as_exported(session: Session, shown: Public) -> Run:
 
 
 def _ending(run: Run, shown: Public) -> tuple[Verdict | None, tuple[str, ...]]:
-    return run.verdict, gist(shown.scrub(run.reason))
+    return run.verdict, key_words(shown.scrub(run.reason))
 
 
 def _device(run: Run) -> Device:

@@ -47,14 +47,14 @@ class Oracle(Protocol):
     def run(self, cell: Axes, most: int) -> None:
         """Run up to `most` more attempts, and stop at the first that does not pass."""
 
-    def is_at_hand(self, cell: Axes) -> bool:
+    def can_run_now(self, cell: Axes) -> bool:
         """Return whether the cell can run without the user changing the machine."""
 
     def is_built(self, cell: Axes) -> bool: ...
 
 
 @dataclass(frozen=True)
-class Rigour:
+class PassRule:
     confidence: float | None = flaky.CONFIDENCE  # None assumes that the failure is not flaky
     least: int = 1  # the fewest attempts that count as a pass
 
@@ -62,9 +62,9 @@ class Rigour:
 class Examiner:
     """Decides how many attempts cells need. It assumes one failure rate for all failing cells."""
 
-    def __init__(self, oracle: Oracle, rigour: Rigour) -> None:
+    def __init__(self, oracle: Oracle, pass_rule: PassRule) -> None:
         self.oracle = oracle
-        self._rigour = rigour
+        self._pass_rule = pass_rule
         self._failing: dict[str, Seen] = {}
 
     @property
@@ -84,11 +84,11 @@ class Examiner:
 
         Return None if the cell gives no answer.
         """
-        if not self.seen(cell).is_untried and not self.oracle.is_at_hand(cell):
+        if not self.seen(cell).is_untried and not self.oracle.can_run_now(cell):
             return self.seen(cell).fails
-        if not self.oracle.by_hand or self._rigour.confidence is None:
+        if not self.oracle.by_hand or self._pass_rule.confidence is None:
             return self._try(cell, self._attempts_for(_MISS_DURING_SEARCH))
-        miss = (1 - self._rigour.confidence) / _MARGIN_FOR_ONE_VISIT
+        miss = (1 - self._pass_rule.confidence) / _MARGIN_FOR_ONE_VISIT
         least = 1 if self._failing else _ATTEMPTS_WITH_NO_RATE
         return self._try(cell, max(least, self._attempts_for(miss)))
 
@@ -97,12 +97,12 @@ class Examiner:
 
         `chances` is how many failing cells the search has met, and so might have missed.
         """
-        risk = 1 - (self._rigour.confidence or 0)
+        risk = 1 - (self._pass_rule.confidence or 0)
         return self._try(cell, self._attempts_for(risk / chances / _MARGIN)) is False
 
     def confidence(self, cell: Axes, chances: int) -> float | None:
         """Return the confidence that a cell which has only passed does not have the failure."""
-        if self._rigour.confidence is None:
+        if self._pass_rule.confidence is None:
             return None
         miss = flaky.chance_of_missing(self.seen(cell).clean, *self._failures_and_passes())
         return max(1 - _MARGIN * chances * miss, 0)
@@ -112,8 +112,8 @@ class Examiner:
 
         The cells take turns of growing length, up to the attempts that a rare failure may need.
         """
-        turn = least = self._rigour.least
-        most = least if self._rigour.confidence is None else max(least, _HUNT_ATTEMPTS)
+        turn = least = self._pass_rule.least
+        most = least if self._pass_rule.confidence is None else max(least, _HUNT_ATTEMPTS)
         while True:
             found = next((cell for cell in cells if self._try(cell, turn)), None)
             if found is not None or turn == most:
@@ -125,15 +125,15 @@ class Examiner:
         return hits - 1, attempts - hits
 
     def _attempts_for(self, miss: float) -> int:
-        if self._rigour.confidence is None or not self._failing:
-            return self._rigour.least
+        if self._pass_rule.confidence is None or not self._failing:
+            return self._pass_rule.least
         needed = flaky.attempts_for(miss, *self._failures_and_passes(), _MOST_ATTEMPTS)
-        return max(needed, self._rigour.least)
+        return max(needed, self._pass_rule.least)
 
     def _try(self, cell: Axes, attempts: int) -> bool | None:
         while not ((seen := self.seen(cell)).hits or seen.spent or seen.clean >= attempts):
             self.oracle.run(cell, attempts - seen.clean)
-        if seen.hits and self._rigour.confidence is not None and self.oracle.is_at_hand(cell):
+        if seen.hits and self._pass_rule.confidence is not None and self.oracle.can_run_now(cell):
             self._learn_the_rate(cell)
         return seen.fails
 

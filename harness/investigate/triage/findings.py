@@ -124,7 +124,7 @@ class Run:
         return logs.last_own_line(self.log, self.plan.cell.scenario.files)
 
     def fails_like(self, other: "Run") -> bool:
-        return self.failed and failure.gist(self.error) == failure.gist(other.error)
+        return self.failed and failure.key_words(self.error) == failure.key_words(other.error)
 
 
 @dataclass(frozen=True)

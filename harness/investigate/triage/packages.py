@@ -60,7 +60,7 @@ def involved(plan: Planned, found: Description, reason: str, log: str) -> Packag
     versions: dict[str, str | None] = {
         name: version
         for name, version in sorted(found.packages.items())
-        if name in on_axes or not requirements.goes_with_the_framework(request, name)
+        if name in on_axes or not requirements.is_tied_to_framework(request, name)
     }
     # A project folder counts as the user's code. An archive or a repository counts as a package.
     for install in requirements.installs_for(request, found.python, scenario.installs):

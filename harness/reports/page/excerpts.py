@@ -54,7 +54,9 @@ def share_out(source: Source, cells: Sequence[CellResult]) -> list[Excerpt]:
 
 
 def _by_need(source: Source, cells: Sequence[CellResult]) -> dict[str, list[int]]:
-    urgent = [gate.breaks(cell) or gate.is_owed(source.results, cell) for cell in cells]
+    urgent = [
+        gate.breaks(cell) or gate.lacks_required_answer(source.results, cell) for cell in cells
+    ]
     failing, passing = list[int](), list[int]()
     errors: dict[tuple[str, str, str], int] = {}
     for index in sorted(range(len(cells)), key=lambda index: not urgent[index]):

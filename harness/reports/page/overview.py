@@ -164,7 +164,7 @@ def _section(
             cell,
             _anchor(cell, anchors),
             axes_text(cell.axes | ({"device": cell.device} if has_both_devices else {})),
-            gate.breaks(cell) or gate.is_owed(results, cell),
+            gate.breaks(cell) or gate.lacks_required_answer(results, cell),
             gate_status.complaint(results, cell),
         )
         for cell in cells

@@ -11,9 +11,10 @@ from harness.cache.home import HomeStorage, measure
 from harness.cache.storage import Storage
 from harness.cache.usage import UsageIndex
 from harness.core.context import Context
+from harness.core.engines import check_address, connect
 from harness.core.errors import BadInput, HarnessError
+from harness.runtimes import ENGINES
 from harness.runtimes.engine_storage import EngineStorage
-from harness.runtimes.engines import check_address, connect
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ def storages_of(context: Context, runtime: str, hosts: Sequence[str]) -> list[St
         engines = [connect("docker", context.processes, check_address(each)) for each in hosts]
     elif runtime == "auto":
         engines = []
-        for name in filter(shutil.which, ("docker", "podman")):
+        for name in filter(shutil.which, ENGINES):
             try:
                 engines.append(connect(name, context.processes))
             except HarnessError as error:

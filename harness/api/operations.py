@@ -25,9 +25,9 @@ from harness.hosts.predictions import predicted
 from harness.running import code_digests, matrix, planning, project, references, shards
 from harness.running import shell as shells
 from harness.running.cell import Options, needs_host
+from harness.running.choose import Machines, Need, choose
 from harness.running.session import Session
 from harness.runtimes import contexts
-from harness.runtimes.choose import Machines, choose
 from harness.scenario import credentials, trust
 from harness.stacks.resolve import Resolver
 from harness.store import folder, format, guard
@@ -288,14 +288,13 @@ def _session(
     """Open a session that saves in `path`. `cells` decide the runtime and the need for GPUs."""
     scenarios = list(dict.fromkeys(cell.scenario for cell in cells))
     with_gpus = any(map(needs_host, cells))
-    runtimes = (
-        choose(how.machines, context, resolver, scenarios, with_gpus=with_gpus) if cells else []
-    )
+    need = Need(how.machines, resolver, scenarios, with_gpus)
+    executors = choose(context, need) if cells else []
     spared = how.gates.baseline_in(path)
     with folder.opened(path, how.resume, spared) as opened:
         resolver.resolution.save_in(path)
         with Session.opened(
-            context, resolver, runtimes, opened, how.options, frame, surveys=with_gpus and surveys
+            context, resolver, executors, opened, how.options, frame, surveys=with_gpus and surveys
         ) as session:
             yield session
 

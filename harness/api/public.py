@@ -26,7 +26,7 @@ from harness.core.text import likely_fix
 from harness.investigate.bisect.goal import Question
 from harness.reports import formats
 from harness.running.cell import Options
-from harness.runtimes.choose import Machines
+from harness.running.choose import Machines
 from harness.verdicts import flaky, gate
 from harness.verdicts.summary import summarise_all
 

@@ -12,7 +12,7 @@ from packaging.utils import canonicalize_name, canonicalize_version
 
 from harness.cache.storage import Kind, Part, Storage, installed_size
 from harness.core.files import digest
-from harness.core.home import Layout, layout_of
+from harness.core.home import DOWNLOADS, Layout, layout_of
 from harness.core.model.stack import CondaPackage, Stack
 from harness.core.versions import leading
 from harness.probe.workspace import remove
@@ -29,7 +29,9 @@ _KINDS: dict[str, tuple[Kind, str]] = {
     "venvs": ("stack", "environments that no run has recorded"),
     "views": ("project", "copies of projects that no run has recorded"),
     "ptx": ("kernels", "compiled GPU kernels that no run has recorded"),
-    _LISTS: ("lists", "package lists, and other downloads for locking"),
+    **dict.fromkeys(
+        (_LISTS, DOWNLOADS), ("lists", "package lists, and other downloads for locking")
+    ),
 }
 _FOLDERS = ("pythons", "toolkits", "venvs", "views", "ptx")
 _OF_LISTS = {
@@ -133,6 +135,8 @@ class HomeStorage(Storage):
         }
         for folder in _FOLDERS:
             found |= {self.part_of(path): [path] for path in self._inside(layout, folder, _DIGEST)}
+        stored = self._inside(layout, DOWNLOADS, r"[0-9a-f]{64}")
+        found |= {self.part_of(path): [path] for path in stored}
         lists = [path for each in _OF_LISTS.items() for path in self._inside(layout, *each)]
         return found | ({_LISTS: lists} if lists else {})
 

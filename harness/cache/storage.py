@@ -34,6 +34,10 @@ class Storage(ABC):
     label: str
     where: str  # its location, for messages that ask the user to make room
 
+    def part_for(self, kind: Literal["project", "kernels"], name: str) -> str:
+        """Return the name of the part that holds a project's workspace, or compiled GPU kernels."""
+        return f"{'views' if kind == 'project' else 'ptx'}/{name}"
+
     @abstractmethod
     def parts(self) -> list[Part]:
         """Return all the parts that the harness made in this storage, and nothing else."""

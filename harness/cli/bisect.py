@@ -9,7 +9,7 @@ from harness.cli.selection import Selecting, selecting
 
 if TYPE_CHECKING:
     from harness.api import Selection
-    from harness.runtimes.choose import Machines
+    from harness.running.choose import Machines
 
 
 def _confidence(ctx: click.Context, param: click.Parameter, text: str) -> float:

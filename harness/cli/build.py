@@ -8,7 +8,7 @@ from harness.cli.selection import Selecting, selecting, shard
 
 if TYPE_CHECKING:
     from harness.api import Selection
-    from harness.runtimes.choose import Machines
+    from harness.running.choose import Machines
 
 
 @click.command(cls=Selecting)

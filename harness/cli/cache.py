@@ -5,6 +5,7 @@ import click
 
 from harness.cli import options
 from harness.core.errors import BadInput, ExitCode
+from harness.runtimes import ENGINES
 
 if TYPE_CHECKING:
     from harness.api.caching import Pruning
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 @click.option("--dry-run", is_flag=True, help="Show what would go, and remove nothing.")
 @click.option(
     "--runtime",
-    type=click.Choice(["auto", "docker", "podman", "venv"], case_sensitive=False),
+    type=click.Choice(["auto", *ENGINES, "venv"], case_sensitive=False),
     default="auto",
     help="Only this engine, or with venv only the home. By default all that answer.",
 )

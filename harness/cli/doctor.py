@@ -9,7 +9,7 @@ from harness.cli.help import Sectioned
 from harness.core.errors import BadInput, ExitCode
 
 if TYPE_CHECKING:
-    from harness.runtimes.choose import Machines
+    from harness.running.choose import Machines
 
 
 @click.command(cls=Sectioned)

@@ -77,7 +77,7 @@ def machines(*, remote: bool) -> Callable[[Callable[..., None]], Callable[..., N
         @functools.wraps(command)
         def placed(runtime: str, gpus: str, **given: Any) -> None:
             from harness.hosts.nodes import SlurmRequest
-            from harness.runtimes.choose import Machines
+            from harness.running.choose import Machines
 
             hosts = given.pop("host", ())
             slurm = [given.pop(f"slurm_{key}", ()) for key in ("partition", "constraint", "option")]

@@ -10,7 +10,7 @@ from harness.core.errors import ExitCode
 
 if TYPE_CHECKING:
     from harness.api import Selection
-    from harness.runtimes.choose import Machines
+    from harness.running.choose import Machines
 
 
 @click.command(cls=Selecting)

@@ -16,6 +16,7 @@ from harness.core.serialization import read_cached, write_cached
 # This file also keeps a home that is inside a project from being copied with the project.
 MARKER = ".harness-home"
 BY_DIGEST = ("pythons", "toolkits", "venvs", "views", "ptx", "interpreters", "wheels")
+DOWNLOADS = "downloads"  # Each folder in it is named by the SHA-256 of the file that it holds.
 _OWN_UV, _OWN_CONDA = "cuda-harness-uv", "cuda-harness-conda"
 
 

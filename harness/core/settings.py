@@ -42,6 +42,11 @@ _RESERVED_ENGINE_OPTIONS = {
     **dict.fromkeys(("--net", "--network"), "set `network` in the scenario"),
     "--shm-size": "set `shm_size` in the scenario",
 }
+# Shell lines that give pip the indexes of `Network.index_variables`.
+PIP_SETTINGS = """\
+[ -z "$UV_DEFAULT_INDEX" ] || export PIP_INDEX_URL="$UV_DEFAULT_INDEX"
+[ -z "$UV_INDEX" ] || export PIP_EXTRA_INDEX_URL="$UV_INDEX"
+[ -z "$UV_INSECURE_HOST" ] || export PIP_TRUSTED_HOST="$UV_INSECURE_HOST\""""
 _MACHINES = {"x86_64": "x86_64", "amd64": "x86_64", "aarch64": "aarch64", "arm64": "aarch64"}
 _PROXY_NAMES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
 _CA_VARIABLES = ("PIP_CERT", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")

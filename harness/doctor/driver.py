@@ -13,7 +13,7 @@ from harness.core.text import one_line
 from harness.doctor.system import WSL_LIBRARIES, System
 from harness.doctor.time_limit import TimedOut, within
 from harness.hosts import locks
-from harness.runtimes.current import CurrentRuntime
+from harness.running.executor import Executor
 
 WITHOUT_A_GPU = (
     "Without one, `--device cpu` gives verdicts for the CPU, `--for-gpu NAME` predicts, and "
@@ -134,7 +134,7 @@ def _cause_in_wsl(system: System, lacks_library: bool) -> tuple[str, str] | None
     return ("", _IN_WINDOWS) if system.has_wsl_library else None
 
 
-def health(runtime: CurrentRuntime, queue: Context, host: Host) -> Iterator[Check]:
+def health(executor: Executor, queue: Context, host: Host) -> Iterator[Check]:
     """Yield a check for each GPU by running a little work on it, unless a run is using it.
 
     `queue` is the context in which to wait for each GPU's lock.
@@ -143,7 +143,7 @@ def health(runtime: CurrentRuntime, queue: Context, host: Host) -> Iterator[Chec
         name = f"{gpu.name} (compute capability {gpu.capability})"
         name = name if gpu.index is None or not host.gpus[1:] else f"{gpu.index}: {name}"
         try:
-            problem = _problem(runtime, queue.branch(), gpu)
+            problem = _problem(executor, queue.branch(), gpu)
         except HarnessError as error:
             yield Check("gpu", "unchecked", f"{name}: {error}")
             continue
@@ -154,7 +154,7 @@ def health(runtime: CurrentRuntime, queue: Context, host: Host) -> Iterator[Chec
             yield Check("gpu", "ok", name)
 
 
-def _problem(runtime: CurrentRuntime, queue: Context, gpu: Gpu) -> str | None:
+def _problem(executor: Executor, queue: Context, gpu: Gpu) -> str | None:
     with ExitStack() as held:
         try:
             with within(queue, _LOCK_SECONDS):
@@ -162,4 +162,5 @@ def _problem(runtime: CurrentRuntime, queue: Context, gpu: Gpu) -> str | None:
         except TimedOut:
             raise HarnessError("a run is using it") from None
         job = Job(("true",), 60, gpus=(gpu,), sees_gpus=True)
-        return runtime.run(runtime.install(Stack("", "", (), ())), job).unhealthy_before
+        current = executor.runtime.install(Stack("", "", (), ()))
+        return executor.attempt(current, job).unhealthy_before

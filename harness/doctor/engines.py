@@ -5,6 +5,7 @@ import shutil
 from dataclasses import dataclass, replace
 
 from harness.core.context import Context
+from harness.core.engines import Engine, connect
 from harness.core.errors import HarnessError
 from harness.core.model.doctor_report import Check
 from harness.core.model.host import Host
@@ -14,10 +15,9 @@ from harness.core.settings import machine_of
 from harness.core.text import one_line
 from harness.doctor.system import System
 from harness.doctor.time_limit import TimedOut, within
-from harness.hosts.selection import GpuRequest
-from harness.runtimes import gpu_advice
-from harness.runtimes.container import ContainerRuntime, StartError
-from harness.runtimes.engines import Engine, connect
+from harness.hosts import gpu_advice
+from harness.hosts.on_engine import EngineHost, StartError
+from harness.running.choose import Machines, Need, on_engine
 from harness.runtimes.images import LOCAL_BASE_IMAGE
 from harness.runtimes.recipe import DEFAULT_BASE_IMAGE
 from harness.stacks import stack_cache
@@ -39,7 +39,7 @@ _INTEGRATE = (
 class CheckOptions:
     """The settings for checking an engine and its containers."""
 
-    gpus: GpuRequest
+    machines: Machines
     host: Host  # as seen with no container
     download: bool
     seconds: float
@@ -116,24 +116,25 @@ def _restart_fix(name: str, system: System) -> str:
 
 def _check_gpu_passthrough(context: Context, engine: Engine, options: CheckOptions) -> Check:
     name, settings = f"{engine.name}.gpu", context.settings
-    runtime = ContainerRuntime(context, Resolver(context), options.gpus, engine, None)
+    executor = on_engine(context, Need(options.machines, Resolver(context)), engine)
+    assert isinstance(executor.host, EngineHost)
     bases = [settings.base_image] if settings.base_image else [LOCAL_BASE_IMAGE, DEFAULT_BASE_IMAGE]
     has_base = options.download or any(map(engine.image_id, bases))
     # The default base is small, and worth its pull where there is a GPU to pass through.
     may_pull = options.host.gpus and not settings.base_image
     if not (has_base or (may_pull and _pulled(context, engine, options))):
         return Check(name, "unchecked", f"the base image {bases[-1]} is not here", _DOWNLOAD)
-    problem = runtime.gpu_refusal()
+    problem = executor.host.gpu_refusal()
     if problem is None:
         stack = stack_cache.read(
             stack_cache.path_of(settings, StackRequest(settings.platform), None)
         )
-        if not (options.download or (stack and runtime.has(stack))):
+        if not (options.download or (stack and executor.room.has(stack))):
             finding = (
                 "it accepts a request for a GPU, but only a container can prove that it gets one"
             )
             return Check(name, "unchecked", finding, _DOWNLOAD)
-        seen = runtime.survey()
+        seen = executor.host.survey()
         if seen.gpus:
             return Check(name, "ok", f"a container sees {_counted(seen)}")
         problem = seen.problem or ""

@@ -15,7 +15,8 @@ from harness.core.model.stack import Description, Stack, StackRequest
 from harness.core.model.support import Machine, Support
 from harness.core.text import one_line
 from harness.probe.loaded import names_of
-from harness.runtimes.base import Installed, Runtime
+from harness.running.executor import Executor
+from harness.runtimes.base import Installed
 from harness.runtimes.found import as_found
 
 NAME = "environment"
@@ -33,10 +34,10 @@ _WITH_CUDA = {
 _ONE_CUDNN = "Take other folders of CUDA and cuDNN out of LD_LIBRARY_PATH."
 
 
-def checks(runtime: Runtime, python: str, host: Host) -> Iterator[Check]:
-    installed = Installed(Stack(runtime.context.settings.platform, "", (), ()), python, None)
+def checks(executor: Executor, python: str, host: Host) -> Iterator[Check]:
+    installed = Installed(Stack(executor.context.settings.platform, "", (), ()), python, None)
     try:
-        bare = runtime.describe(installed, ())
+        bare = executor.describe(installed, ())
     except HarnessError as error:
         finding = f"{python} can't be asked: {str(error).partition(': ')[2] or error}"
         yield Check(NAME, "fault", finding, "Name a Python 3.6 or later with `--interpreter`.")
@@ -47,7 +48,7 @@ def checks(runtime: Runtime, python: str, host: Host) -> Iterator[Check]:
         yield Check(NAME, "absent", f"{python} has no torch, TensorFlow, JAX or nnabla", fix)
     for name in names:
         try:
-            found = runtime.describe(installed, (name,))
+            found = executor.describe(installed, (name,))
         except Unavailable as error:
             yield Check(NAME, "unchecked", str(error))
         except HarnessError as error:

@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from harness.core.context import Context
+from harness.core.engines import Engine
 from harness.core.errors import BadInput, HarnessError
 from harness.core.model.doctor_report import Check, DoctorReport
 from harness.core.model.host import Host
@@ -18,12 +19,11 @@ from harness.core.text import counted
 from harness.doctor import disk, driver, engines, environment, system
 from harness.doctor.time_limit import TimedOut, within
 from harness.hosts.selection import GpuRequest
-from harness.runtimes.choose import Machines
-from harness.runtimes.current import CurrentRuntime
-from harness.runtimes.engines import Engine
+from harness.running.choose import Machines, Need, on_this_machine
+from harness.running.executor import Executor
+from harness.runtimes import ENGINES
 from harness.stacks.resolve import Resolver
 
-_ENGINES = ("docker", "podman")
 _WORK_TIMEOUT_FACTOR = 8  # importing a framework, or waking a GPU, takes longer than a query
 
 
@@ -36,7 +36,7 @@ class Question:
 
 
 def examine(context: Context, question: Question) -> DoctorReport:
-    gpus = GpuRequest.parse(question.machines.gpus)
+    GpuRequest.parse(question.machines.gpus)  # A bad --gpus is bad input, and no finding.
     try:
         question.machines.check()
     except BadInput as error:
@@ -45,18 +45,18 @@ def examine(context: Context, question: Question) -> DoctorReport:
         return DoctorReport("1 fault. No cell can run here.", False, None, None, None, (check,))
     context = replace(context, settings=replace(context.settings, platform=this_machine()))
     with context.progress.doing("Checking this machine", announce=False):
-        return _Examination(context, question, gpus).run()
+        return _Examination(context, question).run()
 
 
 class _Examination:
-    def __init__(self, context: Context, question: Question, gpus: GpuRequest) -> None:
-        self._context, self._question, self._gpus = context, question, gpus
+    def __init__(self, context: Context, question: Question) -> None:
+        self._context, self._question = context, question
         self._system = system.read(Path("/"), os.environ)
         self._engines: dict[str, Engine | None] = {}
 
     def run(self) -> DoctorReport:
         asked = self._question.machines.runtime
-        names = [name for name in _ENGINES if asked in ("auto", name)]
+        names = [name for name in ENGINES if asked in ("auto", name)]
         host = self._survey()
         parts: list[Callable[[], list[Check]]] = [
             partial(self._health, host),
@@ -79,37 +79,39 @@ class _Examination:
         summary = f"{_tally(checks)}. {outcome}"
         return DoctorReport(summary, ready, runtime, self._system.wsl, host, tuple(checks))
 
-    def _local(self) -> CurrentRuntime:
+    def _local(self) -> Executor:
         branch = self._context.branch()
-        return CurrentRuntime(branch, Resolver(branch), self._gpus)
+        return on_this_machine(branch, Need(self._question.machines, Resolver(branch)), "current")
 
     def _survey(self) -> Host:
-        runtime = self._local()
+        executor = self._local()
         try:
-            with within(runtime.context, self._question.seconds * 2):
-                return runtime.survey()
+            with within(executor.context, self._question.seconds * 2):
+                return executor.host.survey()
         except HarnessError as error:
             return Host(problem=f"asking the driver failed ({error})")
 
     def _health(self, host: Host) -> list[Check]:
-        runtime = self._local()
-        checks = driver.health(runtime, self._context, host)
-        return self._collect_with_timeout(runtime, checks, Check("gpu", "fault", "", driver.REBOOT))
+        executor = self._local()
+        checks = driver.health(executor, self._context, host)
+        return self._collect_with_timeout(
+            executor, checks, Check("gpu", "fault", "", driver.REBOOT)
+        )
 
     def _environment(self, host: Host) -> list[Check]:
-        runtime = self._local()
-        checks = environment.checks(runtime, self._question.python, host)
+        executor = self._local()
+        checks = environment.checks(executor, self._question.python, host)
         fix = "Try the import by hand, or give it longer with --timeout."
         return self._collect_with_timeout(
-            runtime, checks, Check(environment.NAME, "unchecked", "", fix)
+            executor, checks, Check(environment.NAME, "unchecked", "", fix)
         )
 
     def _collect_with_timeout(
-        self, runtime: CurrentRuntime, checks: Iterable[Check], late: Check
+        self, executor: Executor, checks: Iterable[Check], late: Check
     ) -> list[Check]:
         found: list[Check] = []
         try:
-            with within(runtime.context, self._question.seconds * _WORK_TIMEOUT_FACTOR):
+            with within(executor.context, self._question.seconds * _WORK_TIMEOUT_FACTOR):
                 found.extend(checks)
         except TimedOut as error:
             found.append(replace(late, finding=str(error)))
@@ -117,7 +119,7 @@ class _Examination:
 
     def _engine(self, name: str, host: Host) -> list[Check]:
         options = engines.CheckOptions(
-            self._gpus, host, self._question.download, self._question.seconds
+            self._question.machines, host, self._question.download, self._question.seconds
         )
         self._engines[name], checks = engines.checks(
             name, self._context.branch(), self._system, options

@@ -1,1 +1,1 @@
-"""Selects and locks a machine's GPUs, checks which fit a cell, and talks to Slurm."""
+"""The places where jobs execute, and the rules for choosing and locking their GPUs."""

@@ -86,6 +86,12 @@ class Supervisor:
                 return {"exit_code": None, "lacks": [name.partition("/")[2] for name in lacks]}
         self.lay_out()
         facts = self.build(store) if store and builds else self.attempt()
+        if self.job["returns"]:
+            from .returns import hand_back  # late, since most jobs have none
+
+            work = os.path.join(self.live, "work")
+            patterns, most = self.job["returns"]
+            facts["not_returned"] = hand_back(work, patterns, most, sys.stdout.buffer)
         if store and self.job["has_passed"]:
             store.drop_new_files()
         if rules:
@@ -324,6 +330,6 @@ def main(root: str) -> None:
         processes.kill_all()
         workspace.remove(root)
     sys.stdout.buffer.write(json.dumps(facts, ensure_ascii=False).encode(errors="replace"))
-    sys.stdout.buffer.write(b"\n")  # This only line break marks the report as complete.
+    sys.stdout.buffer.write(b"\n")  # This line break marks the report as complete.
     sys.stdout.buffer.flush()
     os._exit(0)  # A normal interpreter shutdown would only keep the harness waiting.

@@ -13,9 +13,9 @@ from harness.core.model.scenario import Cell
 from harness.core.model.verdict import Judgement, Verdict
 from harness.core.processes.shared_lock import SharedLock
 from harness.hosts import placement
+from harness.running.executor import Executor
 from harness.running.gpus import WARM_UP_SECONDS, GpuRunner
 from harness.running.prepared_cell import PreparedCell
-from harness.runtimes.base import Runtime
 from harness.scenario import pass_env
 from harness.verdicts import failure, identity, metrics
 from harness.verdicts.case import Case
@@ -26,12 +26,12 @@ _SETTING_UP_SECONDS = 60
 
 
 class Attempts:
-    def __init__(self, context: Context, runtime: Runtime, jobs: int) -> None:
+    def __init__(self, context: Context, executor: Executor, jobs: int) -> None:
         self._context = context
-        self._runtime = runtime
+        self._executor = executor
         self._jobs = jobs
         self._running = SharedLock[str | None]()  # Tells which attempts overlap on a node.
-        self._gpus = GpuRunner(context, runtime, jobs)
+        self._gpus = GpuRunner(context, executor, jobs)
 
     def run(
         self, prepared: PreparedCell, count: int, references: Mapping[int, str]
@@ -48,7 +48,7 @@ class Attempts:
             plan.stack,
             prepared.built.description,
             prepared.device,
-            self._runtime.sealed and identity.is_sealed(plan.request),
+            self._executor.runtime.sealed and identity.is_sealed(plan.request),
             references=references,
             control_limit=_control_limit(prepared),
             driver=plan.cell.axes.get("driver"),
@@ -93,7 +93,7 @@ class Attempts:
         is_cut_off = not (
             scenario.network
             or any(mount.writable for mount in scenario.mounts)
-            or self._runtime.cannot_enforce(scenario)
+            or self._executor.cannot_enforce(scenario)
         )
         was_squeezed = attempt.timed_out or attempt.out_of_memory
         # A CPU control that hits its short time limit tells little, and would hit it alone too.
@@ -109,7 +109,7 @@ class Attempts:
         """
         if not job.framework:
             return first
-        again = self._runtime.attempt(prepared.built.installed, replace(job, adjustment="to_cpu"))
+        again = self._executor.attempt(prepared.built.installed, replace(job, adjustment="to_cpu"))
         before, after = (ending(each) or "" for each in (first, again))
         if failure.key_words(after) == failure.key_words(before):
             return first
@@ -122,7 +122,7 @@ class Attempts:
     def attach(self, prepared: PreparedCell, command: tuple[str, ...]) -> int:
         with self._gpus.placed(prepared) as place:
             job = place(replace(_job_of(prepared), command=command))
-            return self._runtime.open(prepared.built.installed, job)
+            return self._executor.attach(prepared.built.installed, job)
 
 
 def demand_of(prepared: PreparedCell, references: Sequence[PreparedCell]) -> Demand:

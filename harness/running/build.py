@@ -14,11 +14,11 @@ from harness.core.model.axes import variable_of
 from harness.core.model.scenario import Cell, Install, Scenario
 from harness.core.secrets import is_secret, scrub
 from harness.core.serialization import serialize
+from harness.core.settings import PIP_SETTINGS
 from harness.running import keyed
+from harness.running.executor import Built
 from harness.running.planning import Planned
 from harness.running.project import without_git_internals
-from harness.runtimes.base import Built
-from harness.runtimes.standalone import PIP_SETTINGS
 from harness.scenario import pass_env
 from harness.stacks.requirements import installs_for
 from harness.verdicts.setup_errors import INSTALL_FAILED

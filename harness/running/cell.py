@@ -15,11 +15,11 @@ from harness.core.text import axes_text, one_line
 from harness.hosts import locks, placement
 from harness.running import fingerprint, originals, references
 from harness.running.attempts import Attempts, demand_of
+from harness.running.executor import Executor
 from harness.running.measure import Measurement
 from harness.running.planning import Planned
 from harness.running.prepared_cell import CellPreparer, PreparedCell
 from harness.running.tally import Tally
-from harness.runtimes.base import Runtime
 from harness.store.folder import RunFolder
 from harness.verdicts import flaky
 
@@ -31,8 +31,8 @@ class Options:
     jobs: int | None = None  # on each host
     control: bool = True
 
-    def jobs_of(self, runtime: Runtime) -> int:
-        return self.jobs or runtime.usual_jobs
+    def jobs_of(self, executor: Executor) -> int:
+        return self.jobs or executor.host.usual_jobs
 
 
 def needs_host(cell: Cell) -> bool:
@@ -42,19 +42,19 @@ def needs_host(cell: Cell) -> bool:
 class CellRunner:
     def __init__(
         self,
-        runtime: Runtime,
+        executor: Executor,
         folder: RunFolder,
         host: Host | HarnessError | None,
         options: Options,
     ) -> None:
-        context = self._context = runtime.context
-        self._runtime = runtime
+        context = self._context = executor.context
+        self._executor = executor
         self._folder = folder
         self._host = host
         self._options = options
-        jobs = options.jobs_of(runtime)
-        self._preparer = CellPreparer(context, runtime, jobs)
-        self._attempts = Attempts(context, runtime, jobs)
+        jobs = options.jobs_of(executor)
+        self._preparer = CellPreparer(context, executor, jobs)
+        self._attempts = Attempts(context, executor, jobs)
         self._scenarios: Once[Scenario, str] = Once()
         self._outputs: Once[tuple[str, Device, float | None, float], str] = Once()
         # The error for all later cells, once a file has changed.
@@ -82,7 +82,7 @@ class CellRunner:
         """Return whether the resumed run has a result for this cell that is valid on this host."""
         try:
             _, host, gpus = self._where(plan)
-            others = references.plans_of(self._context, self._runtime.stack_for, plan.cell)
+            others = references.plans_of(self._context, self._executor.stack_for, plan.cell)
             return bool(self._folder.earlier(self._fingerprint(plan, others, host, gpus)))
         except (Unavailable, HarnessError):
             return False
@@ -91,7 +91,7 @@ class CellRunner:
         """Return whether running the cell on this host needs its stack to be built."""
         try:
             self._where(plan)
-            self._runtime.check(plan.cell.scenario)
+            self._executor.runtime.check(plan.cell.scenario)
         except (Unavailable, HarnessError):
             return False
         return not (self._folder.is_resumed and self.keeps(plan))
@@ -104,15 +104,15 @@ class CellRunner:
         """
         where = self._where(plan)
         if until_the_end:
-            self._runtime.check(plan.cell.scenario)
-            self._runtime.for_the_whole_run(plan.stack)
-        with self._runtime.using([plan.stack]):
+            self._executor.runtime.check(plan.cell.scenario)
+            self._executor.room.hold_stack(plan.stack)
+        with self._executor.room.using([plan.stack]):
             return self._preparer.prepare(plan, *where)
 
     def attach(self, prepared: PreparedCell, command: tuple[str, ...]) -> int:
         demand = demand_of(prepared, [])
         demand = replace(demand, seconds=max(demand.seconds, _SHELL_SECONDS))
-        with self._runtime.reserved(demand) as allocation:
+        with self._executor.host.allocate(demand) as allocation:
             return self._attempts.attach(prepared.within(allocation), command)
 
     def _where(self, plan: Planned) -> tuple[Device, Host | None, tuple[Gpu, ...]]:
@@ -128,9 +128,9 @@ class CellRunner:
         return fingerprint.of_cell(
             [plan, *others.values()],
             self._scenarios.get(
-                scenario, partial(fingerprint.of_scenario_in, self._runtime, scenario)
+                scenario, partial(fingerprint.of_scenario_in, self._executor.runtime, scenario)
             ),
-            self._runtime.recipe(plan.stack),
+            self._executor.runtime.basis(plan.stack),
             host.driver if host else None,
             gpus,
         )
@@ -141,7 +141,7 @@ class CellRunner:
         is_control = device != scenario.device
         if scenario.device == "cpu" and not scenario.experiment and _needs_gpu_memory(scenario):
             raise Unavailable("`peak_gpu_mib` can't be measured on the CPU")
-        others = references.plans_of(self._context, self._runtime.stack_for, plan.cell)
+        others = references.plans_of(self._context, self._executor.stack_for, plan.cell)
         key = self._fingerprint(plan, others, host, gpus)
         if earlier := self._folder.earlier(key):
             rules_out = flaky.ruled_out_by(scenario, earlier.verdict, earlier.attempts)
@@ -158,7 +158,7 @@ class CellRunner:
 
         if change := self._changes.get(scenario.originals):
             raise HarnessError(change)
-        with self._runtime.using([plan.stack, *(other.stack for other in others.values())]):
+        with self._executor.room.using([plan.stack, *(other.stack for other in others.values())]):
             prepared = self._preparer.prepare(plan, device, host, gpus)
             try:
                 result = self._reserve_and_run(prepared, others)
@@ -201,10 +201,10 @@ class CellRunner:
             for position, plan in plans.items()
             if signatures[position].output or not prepared.is_control
         }
-        with self._runtime.reserved(demand_of(prepared, list(others.values()))) as allocation:
+        with self._executor.host.allocate(demand_of(prepared, list(others.values()))) as allocation:
             others = {position: other.within(allocation) for position, other in others.items()}
             result = self._answer(prepared.within(allocation), others)
-        return replace(result, host=allocation.node if allocation else self._runtime.host_name)
+        return replace(result, host=allocation.node if allocation else self._executor.host.name)
 
     def _answer(self, prepared: PreparedCell, others: Mapping[int, PreparedCell]) -> CellResult:
         cell, device = prepared.plan.cell, prepared.device

@@ -18,9 +18,9 @@ from harness.core.processes import POLL_SECONDS
 from harness.core.text import axes_text
 from harness.probe import scratch
 from harness.running.cell import CellRunner, Options, result_from_error
+from harness.running.executor import Executor
 from harness.running.planning import Planned
 from harness.running.worker import Worker
-from harness.runtimes.base import Runtime
 from harness.store.folder import RunFolder
 
 _TRIES = 3  # the most tries for one cell, on hosts that still answer
@@ -32,14 +32,14 @@ class Fleet:
     def __init__(
         self,
         context: Context,
-        runtimes: Sequence[Runtime | HarnessError],
+        executors: Sequence[Executor | HarnessError],
         folder: RunFolder,
         options: Options,
     ) -> None:
         self._context = context
         self._folder = folder
-        self._workers = [Worker(r, folder, options) for r in runtimes if isinstance(r, Runtime)]
-        self._absent = [each for each in runtimes if isinstance(each, HarnessError)]
+        self._workers = [Worker(r, folder, options) for r in executors if isinstance(r, Executor)]
+        self._absent = [each for each in executors if isinstance(each, HarnessError)]
         self._openings: list[Future[None]] = []
         self._changed = threading.Condition()
         self._resumed_on: dict[str, Worker] = {}  # by cell id: where its earlier result is valid
@@ -80,20 +80,20 @@ class Fleet:
         return any(worker.is_remote for worker in self._workers)
 
     @property
-    def runtime(self) -> Runtime:
-        """Return the runtime of any live worker, since all workers have the same kind.
+    def executor(self) -> Executor:
+        """Return the executor of any live worker, since all have the same kind of runtime.
 
         Raise `HarnessError` if there is no live worker.
         """
         for worker in (worker for worker in self._workers if not worker.lost):
-            return worker.runtime
+            return worker.executor
         raise _combined_error(
             [*self._absent, *(worker.lost for worker in self._workers if worker.lost)]
         )
 
     @property
     def runtime_name(self) -> str | None:
-        return self._workers[0].runtime.name if self._workers else None
+        return self._workers[0].executor.runtime.name if self._workers else None
 
     @property
     def slots(self) -> int:
@@ -122,20 +122,20 @@ class Fleet:
     def has(self, stack: Stack) -> bool:
         for worker in (worker for worker in self._workers if worker.is_ready):
             try:
-                if stack.id in worker.stacks or worker.runtime.has(stack):
+                if stack.id in worker.stacks or worker.executor.room.has(stack):
                     worker.stacks.add(stack.id)
                     return True
             except (HarnessError, Stopped):
                 self._context.processes.check()
         return False
 
-    def builder_of(self, plan: Planned) -> Runtime | None:
-        """Return the runtime that will need the cell's stack, or None if that is not certain."""
+    def builder_of(self, plan: Planned) -> Executor | None:
+        """Return the executor that will need the cell's stack, or None if that is not certain."""
         if len(self._workers) == 1:
             self.hosts()
         workers = [] if self._is_opening() else self._workers_for(plan, False)
         runner = workers[0].runner if len(workers) == 1 else None
-        return workers[0].runtime if runner and runner.builds(plan) else None
+        return workers[0].executor if runner and runner.builds(plan) else None
 
     def every_worker(self) -> list[Worker]:
         """Return the worker of every host. Raise if one of the hosts can't be reached."""

@@ -10,9 +10,9 @@ from harness.core.errors import HarnessError, Lost
 from harness.core.files import digest
 from harness.core.model.attempt import Attempt, Job
 from harness.hosts import locks, placement
+from harness.hosts.transport import probe_command
+from harness.running.executor import Executor
 from harness.running.prepared_cell import PreparedCell
-from harness.runtimes.base import Runtime
-from harness.runtimes.transport import probe_command
 from harness.verdicts import cudnn
 
 WARM_UP_SECONDS = 3600
@@ -26,9 +26,9 @@ class _Unhealthy(Lost):
 
 
 class GpuRunner:
-    def __init__(self, context: Context, runtime: Runtime, jobs: int) -> None:
+    def __init__(self, context: Context, executor: Executor, jobs: int) -> None:
         self._context = context
-        self._runtime = runtime
+        self._executor = executor
         self._jobs = jobs
         self._warmed: Once[str | None, None] = Once()
         self._left_out: set[str] = set()  # the UUIDs of GPUs that failed a health check
@@ -65,7 +65,7 @@ class GpuRunner:
                 self._warm_up(prepared, place)
             except _Unhealthy as error:
                 return job, Attempt(exit_code=None, unhealthy_before=str(error))
-            attempt = self._runtime.attempt(prepared.built.installed, job)
+            attempt = self._executor.attempt(prepared.built.installed, job)
         if attempt.cudnn_used is None:
             used = cudnn.did_work(attempt, prepared.built.description, had_gpus=bool(job.gpus))
             attempt = replace(attempt, cudnn_used=used)
@@ -85,7 +85,7 @@ class GpuRunner:
             if prepared.plan.cell.scenario.untrusted:
                 # A separate cache, or trusted code would run kernels that untrusted code left.
                 cache = digest(cache, "untrusted")
-            self._runtime.hold_kernels(cache)
+            self._executor.room.hold("kernels", cache)
             yield lambda job: replace(
                 job,
                 gpus=gpus,
@@ -108,7 +108,7 @@ class GpuRunner:
                 "cuBLAS has none, so the driver compiles them now, outside `timeout`. The first "
                 "time can take many minutes"
             ):
-                attempt = self._runtime.run(prepared.built.installed, job)
+                attempt = self._executor.attempt(prepared.built.installed, job)
             if attempt.unhealthy_before:
                 raise _Unhealthy(attempt.unhealthy_before)
             if attempt.timed_out:

@@ -6,9 +6,9 @@ from harness.core.errors import HarnessError
 from harness.core.model.stack import Stack
 from harness.core.text import last_lines
 from harness.running import planning
+from harness.running.executor import Executor
 from harness.running.planning import Planned, Refused
 from harness.running.worker import Worker
-from harness.runtimes.base import Runtime
 
 _LOG_LINES = 30
 
@@ -23,10 +23,10 @@ def build(
     failed_stacks: dict[str, HarnessError] = {}
     problems = []
     for worker in workers:
-        name = worker.runtime.host_name
+        name = worker.executor.host.name
         try:
             with worker.busy():
-                found = _build_with(worker.runtime, planning.stacks_of(plans), for_gpus)
+                found = _build_with(worker.executor, planning.stacks_of(plans), for_gpus)
             failed_stacks |= {id: _on_host(name, error) for id, error in found.items()}
         except HarnessError as error:
             problems.append(_on_host(name, error))
@@ -41,28 +41,28 @@ def build(
 
 
 def _build_with(
-    runtime: Runtime, stacks: Sequence[Stack], for_gpus: bool
+    executor: Executor, stacks: Sequence[Stack], for_gpus: bool
 ) -> dict[str, HarnessError]:
     """Return the error of each stack that could not be built, by the stack's id."""
-    context = runtime.context
+    context = executor.context
     failures: dict[str, HarnessError] = {}
 
     def build_all(_: None) -> None:
-        runtime.check_disk_space(stacks)
+        executor.room.check_disk_space(stacks)
         for stack in stacks:
             try:
-                with runtime.using([stack]):
-                    runtime.install(stack)
+                with executor.room.using([stack]):
+                    executor.runtime.install(stack)
             except HarnessError as error:
                 failures[stack.id] = error
                 context.progress.say(last_lines(error.log, _LOG_LINES))
-        if for_gpus:
-            runtime.prepare_survey()
+        if for_gpus and executor.host.surveys_in_a_stack:
+            executor.bare_python()
 
     # Build in a thread, so that an interruption is cleaned up in the same way as in a run.
     with context.in_parallel(build_all, [None], 1) as done:
         next(done)
-    if context.settings.push and (problem := runtime.push_problem()):
+    if context.settings.push and (problem := executor.runtime.push_problem()):
         raise HarnessError(f"not every stack was pushed: {problem}")
     return failures
 

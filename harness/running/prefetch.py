@@ -9,26 +9,26 @@ from concurrent.futures import ThreadPoolExecutor
 from harness.core.context import Context
 from harness.core.errors import HarnessError, Impossible, Stopped, Unavailable
 from harness.core.processes import POLL_SECONDS
+from harness.running.executor import Executor
 from harness.running.planning import Planned
-from harness.runtimes.base import Runtime
 
-Build = tuple[Planned, Runtime]  # a cell, and the runtime that will need its stack
+Build = tuple[Planned, Executor]  # a cell, and the executor that will need its stack
 
 
 def check_disk_space(builds: Sequence[Build]) -> None:
-    for runtime, plans in _by_runtime(builds).items():
-        runtime.check_disk_space([plan.stack for plan in plans])
+    for executor, plans in _by_executor(builds).items():
+        executor.room.check_disk_space([plan.stack for plan in plans])
 
 
 @contextlib.contextmanager
 def building(context: Context, builds: Sequence[Build], ended: Container[str]) -> Iterator[None]:
-    """Build the coming stacks during the block, with one thread for each runtime.
+    """Build the coming stacks during the block, with one thread for each executor.
 
     `builds` are in the order in which their cells will run. The caller adds each cell's id to
     `ended` when the cell ends.
     """
     is_over = threading.Event()
-    queues = _by_runtime(builds) if _is_allowed(context, builds) else {}
+    queues = _by_executor(builds) if _is_allowed(context, builds) else {}
     with ThreadPoolExecutor(len(queues) or 1) as threads:
         work = [threads.submit(_prefetch, *queue, ended, is_over) for queue in queues.items()]
         try:
@@ -53,15 +53,15 @@ def _is_allowed(context: Context, builds: Sequence[Build]) -> bool:
     return settings.build_ahead and settings.cache_limit is None and not seeks_a_hang
 
 
-def _by_runtime(builds: Sequence[Build]) -> dict[Runtime, list[Planned]]:
-    plans: dict[Runtime, list[Planned]] = {}
-    for plan, runtime in builds:
-        plans.setdefault(runtime, []).append(plan)
+def _by_executor(builds: Sequence[Build]) -> dict[Executor, list[Planned]]:
+    plans: dict[Executor, list[Planned]] = {}
+    for plan, executor in builds:
+        plans.setdefault(executor, []).append(plan)
     return plans
 
 
 def _prefetch(
-    runtime: Runtime, plans: Sequence[Planned], ended: Container[str], is_over: threading.Event
+    executor: Executor, plans: Sequence[Planned], ended: Container[str], is_over: threading.Event
 ) -> None:
     """Build stacks, staying one framework release ahead of the running cells.
 
@@ -73,13 +73,13 @@ def _prefetch(
     for current, following in itertools.pairwise([*releases, []]):
         for plan in (*following[:1], *current[1:]):
             if not is_over.is_set() and plan.cell.id not in ended:
-                _build(runtime, plan)
+                _build(executor, plan)
         while current[-1].cell.id not in ended and not is_over.wait(POLL_SECONDS):
             pass
 
 
-def _build(runtime: Runtime, plan: Planned) -> None:
+def _build(executor: Executor, plan: Planned) -> None:
     # Errors are ignored here, because the cell will hit the same error and report it.
     failures = (HarnessError, Impossible, Unavailable, Stopped, OSError)
-    with contextlib.suppress(*failures), runtime.using([plan.stack]):
-        runtime.build(plan.stack, plan.request.framework)
+    with contextlib.suppress(*failures), executor.room.using([plan.stack]):
+        executor.build(plan.stack, plan.request.framework)

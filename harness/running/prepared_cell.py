@@ -12,8 +12,8 @@ from harness.core.model.host import Allocation, Gpu, Host
 from harness.core.model.stack import Description, Stack
 from harness.hosts import placement
 from harness.running import build, project
+from harness.running.executor import Built, Executor
 from harness.running.planning import Planned
-from harness.runtimes.base import Built, Runtime
 from harness.runtimes.found import as_found, lacking_toolkit, shortfalls
 from harness.stacks import toolkit
 from harness.verdicts import identity
@@ -49,9 +49,9 @@ class PreparedCell:
 
 
 class CellPreparer:
-    def __init__(self, context: Context, runtime: Runtime, jobs: int) -> None:
+    def __init__(self, context: Context, executor: Executor, jobs: int) -> None:
         self._context = context
-        self._runtime = runtime
+        self._executor = executor
         self._jobs = jobs
         self._builds: Once[tuple[object, ...], Attempt] = Once()
 
@@ -59,8 +59,8 @@ class CellPreparer:
         self, plan: Planned, device: Device, host: Host | None, gpus: tuple[Gpu, ...]
     ) -> PreparedCell:
         scenario = plan.cell.scenario
-        self._runtime.check(scenario)
-        built = self._runtime.build(plan.stack, plan.request.framework)
+        self._executor.runtime.check(scenario)
+        built = self._executor.build(plan.stack, plan.request.framework)
         found = built.description
         if plan.stack.custom.image:
             plan = replace(plan, stack=_stack_of_image(plan, found))
@@ -84,7 +84,7 @@ class CellPreparer:
         found, stack = prepared.built.description, prepared.plan.stack
         cell = prepared.plan.cell
         job = build.job_of(prepared.plan, prepared.variables)
-        inherited, home = self._runtime.inherited(), self._context.settings.home
+        inherited, home = self._executor.runtime.inherited(), self._context.settings.home
         job = build.in_workspace(job, cell.scenario, workspace, prepared.built, inherited, home)
         job = replace(
             job,
@@ -99,7 +99,7 @@ class CellPreparer:
         def run() -> Attempt:
             progress = self._context.progress
             with progress.doing(f"Building the project on {stack.label}", announce=False):
-                attempt = self._runtime.attempt(prepared.built.installed, job)
+                attempt = self._executor.attempt(prepared.built.installed, job)
             if attempt.exit_code == 0 and not attempt.reused:
                 progress.say(f"Built the project on {stack.label} in {attempt.seconds:.0f} s")
             return attempt

@@ -18,10 +18,10 @@ from harness.core.model.stack import Stack, StackRequest
 from harness.core.text import axes_text, varying_axes
 from harness.running import inherited, planning, prebuild, prefetch
 from harness.running.cell import Options, needs_host, write_error_log
+from harness.running.executor import Executor
 from harness.running.fleet import Fleet
 from harness.running.planning import Planned, Refused
 from harness.running.prepared_cell import PreparedCell
-from harness.runtimes.base import Runtime
 from harness.stacks.resolve import Resolver
 from harness.store.folder import RunFolder
 from harness.verdicts.baseline import compared, compared_cell
@@ -64,23 +64,23 @@ class Session:
         cls,
         context: Context,
         resolver: Resolver,
-        runtimes: Sequence[Runtime | HarnessError],
+        executors: Sequence[Executor | HarnessError],
         folder: RunFolder,
         options: Options,
         frame: Results | None = None,
         *,
         surveys: bool,
     ) -> Iterator["Session"]:
-        """Open a session with a runtime for each host, or the reason why that host has none.
+        """Open a session with an executor for each host, or the reason why that host has none.
 
         `frame` holds the shard and the gates that every save records. With `surveys`, each host
         is asked for its GPUs.
         """
         with contextlib.ExitStack() as held:
-            for runtime in (each for each in runtimes if isinstance(each, Runtime)):
-                held.enter_context(runtime.cache_manager)
-                held.callback(runtime.context.processes.join_background)
-            fleet = Fleet(context, runtimes, folder, options)
+            for executor in (each for each in executors if isinstance(each, Executor)):
+                held.enter_context(executor.runtime.cache_manager)
+                held.callback(executor.context.processes.join_background)
+            fleet = Fleet(context, executors, folder, options)
             with fleet.opened(surveys=surveys):
                 yield cls(context, resolver, fleet, folder, frame or Results("run", ()))
 
@@ -88,7 +88,7 @@ class Session:
 
     def stack_for(self, request: StackRequest) -> Stack:
         """Return the stack that this session's runtime would use."""
-        return self._fleet.runtime.stack_for(request)
+        return self._fleet.executor.stack_for(request)
 
     def plan(self, cells: Sequence[Cell]) -> list[Planned | Refused]:
         return planning.plan_cells(self.context, self.stack_for, cells) if cells else []
@@ -239,19 +239,19 @@ class Session:
 
     @property
     def runtime_name(self) -> str:
-        return self._fleet.runtime.name
+        return self._fleet.executor.runtime.name
 
     @property
     def can_install(self) -> bool:
         """Return whether the runtime can install stacks, which `current` can't."""
-        return self._fleet.runtime.sealed
+        return self._fleet.executor.runtime.sealed
 
     def base_image(self, stack: Stack) -> str | None:
-        return self._fleet.runtime.base_image(stack)
+        return self._fleet.executor.runtime.base_image(stack)
 
     def inherited_variables(self, scenario: Scenario) -> dict[str, str]:
         """Return a digest of each of the user's variables that the scenario's code would get."""
-        return inherited.stamps(scenario, self._fleet.runtime)
+        return inherited.stamps(scenario, self._fleet.executor.runtime)
 
     def _run_unrecorded(self, plans: Sequence[Planned | Refused]) -> list[CellResult]:
         self._say_what_is_not_enforced([plan.cell.scenario for plan in plans])
@@ -272,7 +272,7 @@ class Session:
             return result
 
         builders = ((plan, self._fleet.builder_of(plan)) for plan in plans if policy.looks_ahead)
-        builds = [(plan, runtime) for plan, runtime in builders if runtime]
+        builds = [(plan, executor) for plan, executor in builders if executor]
         prefetch.check_disk_space(builds)
         # Measured cells come last, when no other cell and no build can disturb them.
         together = [plan for plan in plans if not plan.cell.scenario.is_measured]
@@ -293,7 +293,7 @@ class Session:
     def _say_what_is_not_enforced(self, scenarios: Sequence[Scenario]) -> None:
         with contextlib.suppress(HarnessError):
             for scenario in dict.fromkeys(scenarios):
-                if loose := self._fleet.runtime.cannot_enforce(scenario):
+                if loose := self._fleet.executor.cannot_enforce(scenario):
                     self.context.progress.say_once(
                         f"The {self.runtime_name} runtime can't enforce {', '.join(loose)}."
                     )

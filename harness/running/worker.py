@@ -11,8 +11,8 @@ from harness.core.model.result import CellResult
 from harness.core.model.verdict import Verdict
 from harness.core.processes.shared_lock import SharedLock
 from harness.running.cell import CellRunner, Options
+from harness.running.executor import Executor
 from harness.running.planning import Planned
-from harness.runtimes.base import Runtime
 from harness.store.folder import RunFolder
 
 _WATCH_SECONDS = 10
@@ -20,9 +20,9 @@ _MOST_FAILED_PINGS = 2  # failed pings in a row after which a busy host counts a
 
 
 class Worker:
-    def __init__(self, runtime: Runtime, folder: RunFolder, options: Options) -> None:
-        self.runtime = runtime
-        self.jobs = options.jobs_of(runtime)
+    def __init__(self, executor: Executor, folder: RunFolder, options: Options) -> None:
+        self.executor = executor
+        self.jobs = options.jobs_of(executor)
         self.host: Host | None = None  # None until it is surveyed, or if no cell needs a survey
         self.runner: CellRunner | None = None  # None until the worker is opened
         self.lost: Lost | None = None
@@ -30,13 +30,13 @@ class Worker:
         self.stacks: set[str] = set()  # the ids of the stacks that this host is known to have
         self._folder = folder
         self._options = options
-        self._context = runtime.context
+        self._context = executor.context
         self._lock = SharedLock[None]()
         self._refusals: dict[str, Unavailable | HarnessError | None] = {}
 
     @property
     def is_remote(self) -> bool:
-        return self.runtime.host_name is not None
+        return self.executor.host.name is not None
 
     @property
     def is_ready(self) -> bool:
@@ -45,12 +45,12 @@ class Worker:
     def open(self, *, surveys: bool) -> None:
         found = self._survey() if surveys else None
         self.host = found if isinstance(found, Host) else None
-        self.runner = CellRunner(self.runtime, self._folder, found, self._options)
+        self.runner = CellRunner(self.executor, self._folder, found, self._options)
 
     def _survey(self) -> Host | HarnessError:
-        say, name = self._context.progress.say, self.runtime.host_name
+        say, name = self._context.progress.say, self.executor.host.name
         try:
-            host = replace(self.runtime.survey(), name=name)
+            host = replace(self.executor.host.survey(), name=name)
         except HarnessError as error:
             if name is None:
                 return error
@@ -69,7 +69,7 @@ class Worker:
         with contextlib.suppress(Stopped):
             while not self._context.processes.stop.wait(_WATCH_SECONDS):
                 is_busy = self.running or self.runner is None
-                why = self.runtime.unreachable() if is_busy else None
+                why = self.executor.host.unreachable() if is_busy else None
                 failed_pings = failed_pings + 1 if why else 0
                 if why and failed_pings >= _MOST_FAILED_PINGS:
                     self._lose(why)
@@ -143,23 +143,24 @@ class Worker:
 
         The local engine is never marked as lost: it may be restarting, and there is no other.
         """
-        why = None if self.is_remote else self.runtime.unreachable()
+        why = None if self.is_remote else self.executor.host.unreachable()
         if why is None:
             return result
-        reason = f"{self.runtime.name} was lost ({why.rstrip('.?')}); once it runs, use --resume"
+        engine = self.executor.runtime.name
+        reason = f"{engine} was lost ({why.rstrip('.?')}); once it runs, use --resume"
         if result.control is Verdict.ERROR:
             return replace(result, control_reason=reason)
         return replace(result, reason=reason) if result.verdict is Verdict.ERROR else result
 
     def _check(self) -> None:
-        if self.is_remote and (why := self.runtime.unreachable()):
+        if self.is_remote and (why := self.executor.host.unreachable()):
             self._lose(why)
         if self.lost:
             raise self.lost
 
     def _lose(self, why: str) -> None:
         if self.lost is None:
-            self.lost = Lost(f"{self.runtime.host_name} was lost ({why.rstrip('.?')})")
+            self.lost = Lost(f"{self.executor.host.name} was lost ({why.rstrip('.?')})")
             self._context.progress.say_once(f"{self.lost}. Its cells go to any other that fits.")
             self._context.processes.cut_off()
 

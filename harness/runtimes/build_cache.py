@@ -4,7 +4,7 @@ import contextlib
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from harness.runtimes.engines import Engine
+from harness.core.engines import Engine
 
 Records = Sequence[Mapping[str, str]]
 

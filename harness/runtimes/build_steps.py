@@ -8,9 +8,9 @@ import re
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
+from harness.core.engines import Engine
 from harness.core.errors import HarnessError
 from harness.runtimes.build_cache import MARK
-from harness.runtimes.engines import Engine
 from harness.runtimes.registry import KEY_LABEL
 
 # Users' containers inherit our images' label, so a build step is recognised by its command.

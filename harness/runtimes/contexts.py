@@ -6,14 +6,12 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from harness.core.errors import BadInput
+from harness.core.file_sets import Files, write_folder
 from harness.core.files import check_replaceable, sha256_of, write_atomically
 from harness.core.serialization import read_cached
-from harness.runtimes import standalone
 
 _RECORD = ".harness-render.json"  # the SHA-256 of each file, as it was written
 _FIX = "move or delete it, or choose another --out"
-
-Files = Mapping[str, Path | bytes]
 
 
 def write(contexts: Mapping[Path, Files]) -> None:
@@ -25,7 +23,7 @@ def write(contexts: Mapping[Path, Files]) -> None:
             _check_unedited(folder / name, {new[name], old.get(name)})
     for folder, files in contexts.items():
         try:
-            standalone.write(folder, files)
+            write_folder(folder, files)
             write_atomically(folder / _RECORD, json.dumps(hashes[folder]))
         except OSError as error:
             raise BadInput(f"can't write to {folder}: {error.strerror}") from error

@@ -6,26 +6,19 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from harness.core.context import Context, Once
 from harness.core.errors import Unavailable
 from harness.core.model.stack import Description, Package, Stack, StackRequest
 from harness.core.settings import this_machine
 from harness.core.versions import MOVING
-from harness.hosts.selection import GpuRequest
-from harness.runtimes.base import Installed
+from harness.runtimes.base import Describe, Installed
 from harness.runtimes.found import as_found, shortfalls
 from harness.runtimes.local import LocalRuntime
 from harness.stacks.frameworks import BY_NAME
-from harness.stacks.resolve import Resolver
 
 
 class CurrentRuntime(LocalRuntime):
     name = "current"
     sealed = False
-
-    def __init__(self, context: Context, resolver: Resolver, gpus: GpuRequest) -> None:
-        super().__init__(context, resolver, gpus)
-        self._described: Once[tuple[str, ...], Description] = Once()
 
     def inherited(self) -> dict[str, str]:
         # Attempts get a fresh home, but the packages under the real home are part of this stack.
@@ -39,16 +32,12 @@ class CurrentRuntime(LocalRuntime):
         users = [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
         return [Path(each) for each in (sys.prefix, sys.base_prefix, *users)]
 
-    def describe(self, installed: Installed, candidates: tuple[str, ...]) -> Description:
-        describe = super().describe
-        return self._described.get(candidates, lambda: describe(installed, candidates))
-
     def install(self, stack: Stack) -> Installed:
         return Installed(stack, sys.executable, None)
 
-    def local_stack(self, request: StackRequest) -> Stack:
+    def local_stack(self, request: StackRequest, describe: Describe) -> Stack:
         unknown = self.install(Stack(this_machine(), "", (), ()))
-        found = self.describe(unknown, (request.framework or "torch",))
+        found = describe(unknown, (request.framework or "torch",))
         differences = shortfalls(request, found)
         if request.lock and not differences:
             differences = _differences_from_lock(self.resolver.resolve(request), found)

@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import json
-import os
 import re
 import shutil
 import threading
@@ -17,9 +16,9 @@ from harness.cache.home import measure
 from harness.cache.storage import Part, Storage
 from harness.cache.usage import UsageIndex
 from harness.core.context import Context, Once
+from harness.core.engines import LABEL, Engine, volume_of
 from harness.core.errors import HarnessError
 from harness.runtimes import build_cache, build_steps
-from harness.runtimes.engines import LABEL, Engine
 from harness.runtimes.registry import KEY_LABEL
 
 _REPOSITORY = "localhost/cuda-harness"
@@ -33,10 +32,6 @@ def tag_of(key: str) -> str:
     return f"{_REPOSITORY}:{key}"
 
 
-def volume_of(kind: Literal["project", "kernels"], name: str) -> str:
-    return f"{LABEL}-view-{name}" if kind == "project" else f"{LABEL}-ptx-{os.getuid()}"
-
-
 class EngineStorage(Storage):
     def __init__(self, context: Context, engine: Engine, bases: Sequence[str] = ()) -> None:
         """`bases` are images in which to run `df`, until the harness has built an image."""
@@ -48,6 +43,9 @@ class EngineStorage(Storage):
         self._lock = threading.Lock()
         self._unpacked: Once[str, int] = Once(forgets=HarnessError)
         self._listed: tuple[int, dict[str, str]] | None = None
+
+    def part_for(self, kind: Literal["project", "kernels"], name: str) -> str:
+        return volume_of(kind, name)
 
     def images(self) -> dict[str, str]:
         """Return the ids of the harness's images, by name.

@@ -6,27 +6,30 @@ import re
 import shlex
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from harness.cache.storage import installed_size
 from harness.core.context import Context, Once
+from harness.core.engines import Engine
 from harness.core.errors import HarnessError
-from harness.core.files import digest
-from harness.core.model.stack import Custom, Indexes, Stack
+from harness.core.file_sets import write_folder
+from harness.core.files import digest, sha256_of
+from harness.core.model.stack import Custom, Stack
 from harness.core.processes import Finished, Interrupted, temporary
-from harness.core.secrets import scrub, scrub_addresses
+from harness.core.secrets import scrub
 from harness.core.settings import Network
 from harness.core.text import one_line, size
-from harness.runtimes import build_cache, build_steps, podman_build, recipe
+from harness.runtimes import build_cache, build_steps, fetching, podman_build, recipe
 from harness.runtimes.engine_storage import EngineStorage, tag_of
-from harness.runtimes.engines import Engine
 from harness.runtimes.registry import KEY_LABEL, Registry
-from harness.stacks import gone, uv
+from harness.stacks import download_errors, downloads, uv
+from harness.stacks.install_plan import Step
 
 LOCAL_BASE_IMAGE = "harness-base:local"
 # An image's history records every build argument but the proxies'. The classic builder has no
-# secrets, so this unused proxy variable carries the index addresses, which may hold a password.
+# secrets, so this unused proxy variable carries the index addresses to the build.
 _SECRET_ARGUMENT = "FTP_PROXY"
 _UV_RETRY_VARIABLES = ("UV_HTTP_RETRIES", "UV_HTTP_TIMEOUT")
 
@@ -36,7 +39,7 @@ class Images:
         self._context = context
         self._engine = engine
         self._bases: Once[str | None, tuple[str, str]] = Once()
-        self._keys_of: Once[tuple[str, Indexes], list[str]] = Once()
+        self._keys_of: Once[str, list[str]] = Once()
         self._failures: dict[str, HarnessError] = {}
         self._builder: Once[None, dict[str, str]] = Once()
         self.storage = EngineStorage(context, engine, self._usual_bases)
@@ -45,15 +48,15 @@ class Images:
         self._why_not_shared: str | None = None
         self._present: Once[str, str | None] = Once()
 
+    def ask_early(self) -> None:
+        """Query the engine's images in the background, while stacks are locked."""
+        self._context.processes.in_background(self.storage.images)
+        self._context.processes.in_background(partial(self._cached_image_id, self._usual_bases[0]))
+
     @property
     def _usual_bases(self) -> Sequence[str]:
         name = self._context.settings.base_image
         return [name] if name else [LOCAL_BASE_IMAGE, recipe.DEFAULT_BASE_IMAGE]
-
-    def ask_early(self) -> None:
-        """Query the engine's images in the background, while stacks are locked and rendered."""
-        self._context.processes.in_background(self.storage.images)
-        self._context.processes.in_background(partial(self._cached_image_id, self._usual_bases[0]))
 
     def _cached_image_id(self, name: str) -> str | None:
         return self._present.get(name, partial(self._engine.image_id, name))
@@ -107,32 +110,20 @@ class Images:
             self._push(registry, stack, keys)
         return image, found or self.storage.image_id(image) or image
 
-    def name_if_built(self, stack: Stack) -> str | None:
-        if stack.custom.image or stack.custom.base_image:
-            return None  # Computing the name would pull the custom image.
-        name = tag_of(self._keys(stack)[-1])
-        return name if self.storage.image_id(name) else None
-
     def parts(self, stack: Stack) -> dict[str, int]:
         """Return the image name and the estimated size of each of the stack's layers."""
         keys = self._keys(stack)
-        sizes = map(installed_size, recipe.download_bytes(self._context, stack))
+        sizes = (installed_size(step.download_bytes) for step in recipe.steps_of(stack))
         return dict(zip(map(tag_of, keys), sizes, strict=True))
 
     def _registry_for(self, stack: Stack) -> Registry | None:
-        """Return the registry, or None if there is none or the stack's image would hold a secret.
+        """Return the registry, or None if there is none or `setup` has a secret.
 
-        An image contains its lock files and its `setup`, so a secret in those must not be pushed.
+        An image contains its `setup`, so such an image must not be pushed.
         """
-        if not self.registry:
-            return None
-        addresses = [self._context.settings.conda_forge, *(p.url or "" for p in stack.packages)]
-        if any(scrub_addresses(each) != each for each in addresses):
-            self._why_not_shared = "a mirror's address holds a password, which images would keep"
-        elif any(scrub(line) != line for line in stack.custom.setup):
-            self._why_not_shared = "`setup` holds a secret, which images would keep"
-        else:
+        if not self.registry or all(scrub(line) == line for line in stack.custom.setup):
             return self.registry
+        self._why_not_shared = "`setup` holds a secret, which images would keep"
         self._context.progress.say_once(
             f"The registry is not used for some stacks: {self._why_not_shared}."
         )
@@ -143,20 +134,17 @@ class Images:
 
         With a registry, the keys are the same on every machine.
         """
-        return self._keys_of.get((stack.id, stack.indexes), partial(self._new_keys, stack))
+        return self._keys_of.get(stack.id, partial(self._new_keys, stack))
 
     def _new_keys(self, stack: Stack) -> list[str]:
-        context, custom = self._context.with_indexes(stack.indexes), stack.custom
-        contents: list[Sequence[object]]
+        settings, custom = self._context.settings, stack.custom
         if self._registry_for(stack):
             is_own = custom.image or custom.base_image
-            base = self.base(custom)[1] if is_own else context.settings.base_image
-            key = digest(stack.platform, base)
-            contents = [[identity] for identity in recipe.identities(context, stack)]
+            key = digest(stack.platform, self.base(custom)[1] if is_own else settings.base_image)
         else:
-            key = self.base(custom)[1]
-            contents = [[each.instructions, each.texts] for each in recipe.layers(context, stack)]
-        return [key := digest(key, *content) for content in contents]
+            bundle = settings.network.ca_bundle
+            key = digest(self.base(custom)[1], bundle and sha256_of(bundle))
+        return [key := digest(key, recipe.identity(step)) for step in recipe.steps_of(stack)]
 
     def _pull(self, registry: Registry, stack: Stack, keys: Sequence[str]) -> int:
         """Pull the highest layer available, and return how many layers the engine then has."""
@@ -190,47 +178,60 @@ class Images:
         return self._context.processes.holding(lock)
 
     def _build_from(self, first: int, stack: Stack, keys: Sequence[str]) -> None:
-        context = self._context.with_indexes(stack.indexes)
-        context.progress.say(f"Building {stack.label}{self._where}")
+        self._context.progress.say(f"Building {stack.label}{self._where}")
         parent = tag_of(keys[first - 1]) if first else self.base(stack.custom)[0]
-        with gone.explained(self._context, stack):
-            for key, layer in list(zip(keys, recipe.layers(context, stack), strict=True))[first:]:
-                self._ensure(context, parent, key, layer)
+        with download_errors.explained(self._context, stack):
+            for key, step in list(zip(keys, recipe.steps_of(stack), strict=True))[first:]:
+                if tag_of(key) not in self.storage.images():
+                    with self._holding(key):
+                        self._ensure(stack, step, parent, key)
                 parent = tag_of(key)
 
-    def _ensure(self, context: Context, parent: str, key: str, layer: recipe.Layer) -> None:
-        """Build the layer if it is missing.
+    def _ensure(self, stack: Stack, step: Step, parent: str, key: str) -> None:
+        """Build the step's layer if it is missing.
 
         A failure is remembered, so that the layer is not tried again for each stack that shares it.
         """
-        if tag_of(key) in self.storage.images():
-            return
-        with self._holding(key):
-            if key not in self._failures and not self.storage.image_id(tag_of(key)):
-                finished = self._build_layer(context, parent, key, layer)
-                if finished.code:
-                    reason = f"building {layer.title} failed: {_cause(finished)}"
-                    self._failures[key] = HarnessError(reason, finished.log)
-                else:
-                    self.storage.image_id(tag_of(key))
+        if key not in self._failures and not self.storage.image_id(tag_of(key)):
+            step = recipe.with_installers(self._context, step)
+            download = f" ({size(step.download_bytes)})" if step.download_bytes else ""
+            with (
+                self._context.progress.doing(f"  {step.title}{download}"),
+                fetching.from_the_store(self._context, stack, step) as step,
+            ):
+                context = _with_needed_logins(self._context.with_indexes(stack.indexes), step)
+                finished = self._build_layer(context, step, parent, key)
+            if finished.code:
+                reason = f"building {step.title} failed: {_cause(finished)}"
+                self._failures[key] = HarnessError(reason, finished.log)
+            else:
+                self.storage.image_id(tag_of(key))
         if key in self._failures:
             raise self._failures[key]
 
-    def _build_layer(
-        self, context: Context, parent: str, key: str, layer: recipe.Layer
-    ) -> Finished:
-        download = f" ({size(layer.download_bytes)})" if layer.download_bytes else ""
-        instructions, arguments = _with_the_index(layer.instructions, context.settings.network)
-        marked = f"\n{instructions}".replace("\nRUN ", f"\nRUN {build_cache.MARK} && ")
+    def _build_layer(self, context: Context, step: Step, parent: str, key: str) -> Finished:
+        arguments, prelude = dict(context.settings.network.proxies), f"{build_cache.MARK} && "
+        if exports := _index_exports(context.settings.network, step):
+            arguments[_SECRET_ARGUMENT] = exports
+            prelude += f'eval "${_SECRET_ARGUMENT}" && unset {_SECRET_ARGUMENT} && '
+        layer = recipe.layer(context, step, prelude=prelude, can_mount=self._can_mount())
         # The label comes first, so that the steps of a build that fails have it too.
-        dockerfile = f"FROM {parent}\nLABEL {KEY_LABEL}={key}\n{marked}"
+        dockerfile = f"FROM {parent}\nLABEL {KEY_LABEL}={key}\n\n{layer.instructions}"
+        # Packages can be too large for a temporary folder that is kept in memory.
+        has_packages = any(isinstance(source, Path) for source in layer.files.values())
         with (
-            context.progress.doing(f"  {layer.title}{download}"),
-            temporary.folder("build") as folder,
+            temporary.folder("build", context.settings.home if has_packages else None) as folder,
             build_steps.replacing_crashed(self._engine, key, tag_of(key)),
         ):
-            recipe.write_context(folder, dockerfile, [layer])
+            write_folder(folder, {"Dockerfile": dockerfile.encode(), **layer.files})
             return self._run_build(tag_of(key), folder, arguments)
+
+    def _can_mount(self) -> bool:
+        """Return whether a build's command can mount a file of the build context."""
+        if self._engine.name == "podman":
+            return not self._engine.selinux
+        env = self._engine.environment(self._builder.get(None, self._choose_builder))
+        return env.get("DOCKER_BUILDKIT") == "1"
 
     def _choose_builder(self) -> dict[str, str]:
         """Return the variables that make Docker use BuildKit if it can, else the classic builder.
@@ -243,7 +244,8 @@ class Images:
         return {"DOCKER_BUILDKIT": str(int(knows_network and self._engine.has_buildkit()))}
 
     def _run_build(self, tag: str, folder: Path, arguments: Mapping[str, str]) -> Finished:
-        command = self._engine.command("build", "--force-rm", "--tag", tag, *self.network_flags())
+        network = self._engine.build_network_flags(self._context)
+        command = self._engine.command("build", "--force-rm", "--tag", tag, *network)
         # By name alone, so that the values stay off the command line.
         command += [f"--build-arg={name}" for name in arguments]
         env = self._engine.environment(
@@ -262,29 +264,31 @@ class Images:
                 self._engine.ask("wait", "--", containers[-1], cleanup=True)
             raise
 
-    def network_flags(self) -> list[str]:
-        name = self._context.settings.build_network
-        if name is None and not self._engine.has_default_network:
-            self._context.progress.say_once(
-                "The engine has no bridge, so builds use the host's network."
-            )
-            name = "host"
-        return [f"--network={name}"] if name else []
+
+def _with_needed_logins(context: Context, step: Step) -> Context:
+    """Return the context without its private indexes, unless the step fetches from them itself.
+
+    The locked files of those indexes come from the store. Only the user's commands, and the build
+    of a source archive, ask for files that no lock names.
+    """
+    if step.commands or any(each.from_source for each in step.wheels):
+        return context
+    network = context.settings.network
+    public = replace(
+        network,
+        index=None if downloads.is_private(network.index or "") else network.index,
+        extra_indexes=tuple(itertools.filterfalse(downloads.is_private, network.extra_indexes)),
+    )
+    return replace(context, settings=replace(context.settings, network=public))
 
 
-def _with_the_index(instructions: str, network: Network) -> tuple[str, dict[str, str]]:
-    """Return instructions and build arguments that keep index addresses out of the image."""
-    index = {k: v for k, v in network.index_variables.items() if f"ARG {k}\n" in instructions}
-    if "uv pip install" in instructions:
-        index |= {name: os.environ[name] for name in _UV_RETRY_VARIABLES if name in os.environ}
-    if not index:
-        return instructions, dict(network.proxies)
-    exports = shlex.join(["export", *(f"{name}={value}" for name, value in index.items())])
-    start = f'RUN eval "${_SECRET_ARGUMENT}" && unset {_SECRET_ARGUMENT} && '
-    return instructions.replace("\nRUN ", f"\n{start}"), {
-        **network.proxies,
-        _SECRET_ARGUMENT: exports,
-    }
+def _index_exports(network: Network, step: Step) -> str:
+    """Return the shell command that sets up the index for a step, or "" if it needs none."""
+    variables = network.index_variables if step.wheels or step.commands else {}
+    if step.wheels:
+        variables |= {name: os.environ[name] for name in _UV_RETRY_VARIABLES if name in os.environ}
+    settings = [f"{name}={value}" for name, value in variables.items()]
+    return shlex.join(["export", *settings]) if settings else ""
 
 
 def _cause(finished: Finished) -> str:

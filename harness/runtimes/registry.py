@@ -3,7 +3,7 @@
 import re
 
 from harness.core.context import Context
-from harness.runtimes.engines import Engine
+from harness.core.engines import Engine
 
 KEY_LABEL = "cuda-harness.key"
 _LACKS = re.compile(r"manifest unknown|name unknown|not found|does not exist", re.IGNORECASE)

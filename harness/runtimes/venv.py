@@ -2,29 +2,28 @@
 
 import os
 import time
-from collections.abc import Callable, Collection
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
-from harness.cache.home import conda_part, wheel_parts
+from harness.cache.home import HomeStorage, conda_part, wheel_parts
 from harness.cache.storage import installed_size
 from harness.core.context import Context
 from harness.core.errors import HarnessError
 from harness.core.files import digest
 from harness.core.model.attempt import Attempt, Job
-from harness.core.model.stack import Indexes, Stack, Toolkit
+from harness.core.model.stack import Indexes, Stack
 from harness.core.processes import temporary
 from harness.core.processes.shared_lock import SharedLock
 from harness.core.settings import this_machine
 from harness.core.text import size
-from harness.core.versions import leading
-from harness.hosts.selection import GpuRequest
 from harness.probe.workspace import remove
-from harness.runtimes import build_stamps, shared_files
-from harness.runtimes.base import Installed
+from harness.runtimes import build_stamps, fetching, shared_files
+from harness.runtimes.base import Installed, StackChanged
 from harness.runtimes.local import LocalRuntime
-from harness.runtimes.transport import FIND_HOOK, PROBE_DIR, describes
-from harness.stacks import conda, gone, layers, uv
+from harness.stacks import conda, download_errors, uv
+from harness.stacks.install_plan import FIND_HOOK, Folders, Step, plan_of
 from harness.stacks.resolve import Resolver
 
 # Anything else could bring the host's own Python packages or cuDNN into the stack.
@@ -34,17 +33,14 @@ _BUILD_TRIES = 3  # Code that runs beside a build can write to a file that the t
 _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
-class _StackChanged(HarnessError):
-    pass
-
-
 class VenvRuntime(LocalRuntime):
     name = "venv"
     # Shared by all instances, since the runtimes for all kinds of Slurm node use the same folders.
     _attempts = SharedLock[Path]()
 
-    def __init__(self, context: Context, resolver: Resolver, gpus: GpuRequest) -> None:
-        super().__init__(context, resolver, gpus)
+    def __init__(self, context: Context, resolver: Resolver) -> None:
+        super().__init__(context, resolver)
+        self.home = HomeStorage(context.settings.home)
         self._trust_checks_since = time.monotonic()  # Earlier checks of folders are not trusted.
 
     def inherited(self) -> dict[str, str]:
@@ -62,30 +58,25 @@ class VenvRuntime(LocalRuntime):
 
     def stack_environment(self, installed: Installed) -> dict[str, str]:
         env = self.inherited()
-        stack, folder = installed.stack, str(self._folder(installed.stack))
-        variables = layers.variables(stack, folder) | layers.toolkit_variables(stack, folder)
-        for name, value in variables.items():
-            env[name] = os.pathsep.join(filter(None, [value, env.get(name)]))
+        for step in self._plan(installed.stack):
+            for name, value in step.variables.items():
+                env[name] = os.pathsep.join(filter(None, [value, env.get(name)]))
         return env
 
     def stack_folders(self, installed: Installed) -> list[Path]:
-        stack = installed.stack
-        toolkit = [self._toolkit_folder(stack.toolkit.conda)] if stack.toolkit else []
-        return [self._folder(stack), self._conda_folder(stack), *toolkit]
+        python, venv, toolkit = map(Path, self._folders(installed.stack))
+        return [venv, python, *([toolkit] if installed.stack.toolkit else [])]
 
     def caches(self) -> list[Path]:
         return [self.context.settings.home]
 
-    def has(self, stack: Stack) -> bool:
-        return build_stamps.was_built(self._folder(stack))
-
     def parts(self, stack: Stack) -> dict[str, int]:
-        tools = stack.toolkit.conda if stack.toolkit else ()
-        folders = [self._conda_folder(stack), *([self._toolkit_folder(tools)] if tools else [])]
+        steps = self._plan(stack)
+        folders = [*(step.prefix for step in steps if step.conda), self._folders(stack).venv]
         return {
-            **{conda_part(each): installed_size(each.size) for each in (*stack.conda, *tools)},
+            **{conda_part(p): installed_size(p.size) for step in steps for p in step.conda},
             **wheel_parts(stack),
-            **{self.home.part_of(folder): 0 for folder in (*folders, self._folder(stack))},
+            **{self.home.part_of(Path(folder)): 0 for folder in folders},
         }
 
     def install(self, stack: Stack) -> Installed:
@@ -94,120 +85,87 @@ class VenvRuntime(LocalRuntime):
                 f"the stack is for {stack.platform} and this machine is {this_machine()}; "
                 f"pass --platform {this_machine()}"
             )
-        location = str(self._folder(stack) / "bin" / "python")
+        location = os.path.join(self._folders(stack).venv, "bin", "python")
         return Installed(stack, location, digest(self._ensure(stack)))
 
-    def attempt(self, installed: Installed, job: Job) -> Attempt:
-        """Run the job, and rerun it alone if a concurrent attempt may have written to its stack."""
-        if job.workspace and job.workspace.makes_the_build:
-            return super().attempt(installed, job)  # A rerun would only reuse the first build.
-        folders = self._conda_folder(installed.stack), self._folder(installed.stack)
-        with self._attempts.shared(self.context.processes, folders) as of_others:
-            before = {folder: build_stamps.sweeps(folder) for folder in folders}
-            try:
-                attempt = super().attempt(installed, job)
-                if all(
-                    build_stamps.sweeps(each) == before[each]
-                    for each in folders
-                    if each in of_others
-                ):
-                    return attempt
-            except _StackChanged:
-                if not of_others:
-                    raise
-        with self._attempts.exclusive(self.context.processes):
-            return super().attempt(installed, job)
-
-    def run(self, installed: Installed, job: Job) -> Attempt:
-        """Run the job in an intact stack, and raise if the stack's files changed meanwhile.
+    def guard(self, installed: Installed, job: Job, run: Callable[[], Attempt]) -> Attempt:
+        """Run the job in an intact stack, and rerun it if another job may have changed the stack.
 
         Other programs can change a stack, and so can the job's code on a kernel without Landlock.
         """
-        attempt, is_whole = self._run_and_check(installed, job)
-        if not is_whole and describes(job):
-            # A concurrent cell is the likelier cause, so retry in a rebuilt stack.
-            attempt, is_whole = self._run_and_check(installed, job)
-        if not is_whole:
-            raise _StackChanged(
-                "the stack's files were changed during the attempt, by it or by another program; "
-                "only a container lets code change them",
-                attempt.output,
-            )
-        return attempt
+        checked = partial(self._run_and_check, installed.stack, run)
+        if job.author == "harness":
+            with suppress(StackChanged):  # A concurrent cell is the likelier cause.
+                return checked()
+            return checked()
+        if job.workspace and job.workspace.makes_the_build:
+            return checked()  # A rerun would only reuse the first build.
+        folders = self._watched(installed.stack)
+        with self._attempts.shared(self.context.processes, folders) as of_others:
+            before = {folder: build_stamps.sweeps(folder) for folder in folders}
+            try:
+                attempt = checked()
+                if all(build_stamps.sweeps(f) == before[f] for f in folders if f in of_others):
+                    return attempt
+            except StackChanged:
+                if not of_others:
+                    raise
+        with self._attempts.exclusive(self.context.processes):
+            return checked()
 
-    def attach(self, installed: Installed, job: Job) -> int:
-        before = self._ensure(installed.stack)
-        code = super().attach(installed, job)
-        if not self._is_unchanged(installed.stack, before):
-            self.context.progress.say(
-                "The stack's files were changed, so it was discarded. The next run builds it again."
-            )
-        return code
-
-    def _run_and_check(self, installed: Installed, job: Job) -> tuple[Attempt, bool]:
-        before = self._ensure(installed.stack)
+    def _run_and_check(self, stack: Stack, run: Callable[[], Attempt]) -> Attempt:
+        """Run the job. If the stack's stamps then differ, discard the changed folder and raise."""
+        before = self._ensure(stack)
         try:
-            attempt = super().run(installed, job)
+            attempt = run()
         except BaseException:
             self._trust_checks_since = time.monotonic()  # The stack was not checked after this job.
             raise
-        return attempt, self._is_unchanged(installed.stack, before)
-
-    def _is_unchanged(self, stack: Stack, before: tuple[str, str]) -> bool:
-        """Return whether the stack still has the stamps `before`. Discard any changed folder."""
         ended, found = time.monotonic(), []
-        for folder in (self._conda_folder(stack), self._folder(stack)):
+        for folder in self._watched(stack):
             with self._holding(folder):
                 found.append(_stamp_or_discard(folder, ended))
-        if tuple(found) == before:
-            return True
+        if found == before:
+            return attempt
         self._trust_checks_since = time.monotonic()  # Other stacks may share the changed file.
         self.cache_manager.next_generation()
-        return False
+        raise StackChanged(attempt)
 
-    def _folder(self, stack: Stack) -> Path:
-        return self.context.settings.home / "venvs" / stack.id
+    def _folders(self, stack: Stack) -> Folders:
+        home, tools = self.context.settings.home, stack.toolkit.conda if stack.toolkit else ()
+        return Folders(
+            str(home / "pythons" / digest([each.sha256 for each in stack.conda])),
+            str(home / "venvs" / stack.id),
+            str(home / "toolkits" / digest([each.sha256 for each in tools])),
+        )
 
-    def _conda_folder(self, stack: Stack) -> Path:
-        name = digest([package.sha256 for package in stack.conda])
-        return self.context.settings.home / "pythons" / name
+    def _watched(self, stack: Stack) -> list[Path]:
+        """Return the folders that are checked after each job."""
+        return list(map(Path, self._folders(stack)[:2]))
 
-    def _toolkit_folder(self, packages: conda.Packages) -> Path:
-        return self.context.settings.home / "toolkits" / digest([each.sha256 for each in packages])
+    def _plan(self, stack: Stack) -> list[Step]:
+        return plan_of(stack, self._folders(stack))
 
     def _holding(self, folder: Path) -> AbstractContextManager[Path]:
         return self.context.processes.holding(folder.with_suffix(".lock"))
 
-    def _ensure(self, stack: Stack) -> tuple[str, str]:
-        """Build whatever the stack lacks, and return the stamps of its conda and venv folders."""
-        prefix, folder = self._conda_folder(stack), self._folder(stack)
+    def _ensure(self, stack: Stack) -> list[str]:
+        """Build whatever the stack lacks, and return the stamps of its watched folders."""
         # A recent check will do, since the check after the attempt finds any change in between.
         since = max(self._trust_checks_since, time.monotonic() - _RECENT_SECONDS)
-        with self._holding(prefix):
-            conda_stamp = _stamp_or_discard(prefix, since) or self._create(
-                prefix,
-                set(map(conda_part, stack.conda)),
-                lambda: self._install_conda(stack, prefix),
+        plan, stamps = self._plan(stack), {}
+        for prefix in dict.fromkeys(step.prefix for step in plan if step.conda):
+            steps = [step for step in plan if step.prefix == prefix]
+            parts = {conda_part(package) for step in steps for package in step.conda}
+            with self._holding(folder := Path(prefix)):
+                stamps[folder] = _stamp_or_discard(folder, since) or self._create(
+                    folder, parts, partial(self._install_conda, stack, steps)
+                )
+        with self._holding(folder := Path(self._folders(stack).venv)):
+            stamps[folder] = _stamp_or_discard(folder, since) or self._create(
+                folder, wheel_parts(stack), partial(self._install_venv, stack, plan, folder)
             )
-        if stack.toolkit:
-            self._ensure_toolkit(stack, stack.toolkit)
-        with self._holding(folder):
-            stamp = _stamp_or_discard(folder, since) or self._create(
-                folder, wheel_parts(stack), lambda: self._install_packages(stack, folder)
-            )
-        return conda_stamp, stamp
-
-    def _ensure_toolkit(self, stack: Stack, toolkit: Toolkit) -> None:
-        packages, folder = toolkit.conda, self._toolkit_folder(toolkit.conda)
-        download = size(sum(package.size for package in packages))
-        with self._holding(folder):
-            if not _stamp_or_discard(folder):
-                work = f"Installing nvcc {toolkit.cuda} (up to {download})"
-                parts = set(map(conda_part, packages))
-                with self.context.progress.doing(work), gone.explained(self.context, stack):
-                    self._create(
-                        folder, parts, lambda: conda.install(self.context, packages, folder)
-                    )
+        return [stamps[folder] for folder in self._watched(stack)]
 
     def _create(self, folder: Path, parts: Collection[str], install: Callable[[], None]) -> str:
         """Build the folder with `install`, and return its build stamp.
@@ -235,56 +193,46 @@ class VenvRuntime(LocalRuntime):
             remove(str(folder))
         raise HarnessError("the stack's downloads were changed while it was being built")
 
-    def _install_conda(self, stack: Stack, prefix: Path) -> None:
-        download = size(sum(package.size for package in stack.conda))
-        parts = [layers.conda_title(stack, group) for group in layers.conda_groups(stack)]
+    @contextmanager
+    def _installing(self, stack: Stack, title: str, steps: Sequence[Step]) -> Iterator[Step]:
+        """Yield one step with the packages of all the steps, since one call installs them all."""
+        packages = tuple(each for step in steps for each in step.conda)
+        wheels = tuple(each for step in steps for each in step.wheels)
+        joined = Step("conda" if packages else "wheels", "", title, conda=packages, wheels=wheels)
+        download = f" (up to {size(joined.download_bytes)})" if joined.download_bytes else ""
         with (
-            self.context.progress.doing(f"Installing {', '.join(parts)} (up to {download})"),
-            gone.explained(self.context, stack),
+            self.context.progress.doing(f"Installing {title}{download}"),
+            download_errors.explained(self.context, stack),
+            fetching.from_the_store(self.context, stack, joined) as local,
         ):
-            conda.install(self.context, stack.conda, prefix)
+            yield local
 
-    def _install_packages(self, stack: Stack, folder: Path) -> None:
-        download = sum(package.size for package in stack.packages)
-        work = f"Installing {stack.label}" + (f" (up to {size(download)})" if download else "")
-        interpreter, lock = folder / "bin" / "python", folder / "requirements.txt"
-        with self.context.progress.doing(work), gone.explained(self.context, stack):
-            python = self._conda_folder(stack) / "bin" / "python"
-            shared = ["--system-site-packages"] if layers.sees_conda_packages(stack) else []
-            self._step(python, "-I", "-m", "venv", "--without-pip", *shared, folder)
-            self._install_pip(stack, interpreter)
-            site = folder / "lib" / f"python{leading(stack.python, 2)}" / "site-packages"
-            (site / "harness.pth").write_text(f"{FIND_HOOK}\n")
-            if stack.packages:
-                lock.write_text(uv.requirements_text(stack.packages))
-                self._install_lock(stack, interpreter, lock)
-            if links := layers.conda_links(stack):
-                self._step(interpreter, "-I", PROBE_DIR / "link_conda.py", *links)
-            if stack.toolkit:
-                toolkit = self._toolkit_folder(stack.toolkit.conda)
-                self._step(interpreter, "-I", PROBE_DIR / "link_toolkit.py", toolkit)
+    def _install_conda(self, stack: Stack, steps: Sequence[Step]) -> None:
+        with self._installing(stack, ", ".join(step.title for step in steps), steps) as joined:
+            conda.install(self.context, joined.conda, Path(steps[0].prefix))
 
-    def _install_pip(self, stack: Stack, interpreter: Path) -> None:
-        """Install the wheels that ensurepip bundles. uv does it, since ensurepip is slow."""
-        library = self._conda_folder(stack) / "lib" / f"python{leading(stack.python, 2)}"
-        wheels = library / "ensurepip" / "_bundled"
-        self._step(
-            *(uv.executable(), "pip", "install", "--python", interpreter, "--no-cache"),
-            *("--no-index", "--find-links", wheels),
-            *(wheel.name.partition("-")[0] for wheel in wheels.glob("*.whl")),
-        )
+    def _install_venv(self, stack: Stack, plan: Sequence[Step], folder: Path) -> None:
+        """Make the environment, install its wheels, and run the plan's scripts in it.
 
-    def _install_lock(self, stack: Stack, interpreter: Path, lock: Path) -> None:
-        """Install the locked packages, without compiling them to bytecode.
-
-        Unlike an image, a venv keeps the bytecode that Python writes on import.
+        Nothing is compiled to bytecode. Unlike an image, a venv keeps what is compiled on import.
         """
-        self._step(
-            *(uv.executable(), "pip", "install", "--python", interpreter, "--no-deps"),
-            *("--requirements", lock),
-            indexes=stack.indexes,
-        )
-        self._step(interpreter, "-I", PROBE_DIR / "link_nvrtc.py")
+        [(prefix, environment)] = [(Path(s.prefix), s.environment) for s in plan if s.environment]
+        python, library = folder / "bin" / "python", f"lib/python{environment.series}"
+        install: list[str | Path] = [uv.executable(), "pip", "install", "--python", python]
+        with self._installing(stack, stack.label, [s for s in plan if s.wheels]) as joined:
+            shared = ["--system-site-packages"] if environment.sees_conda else []
+            self._step(prefix / "bin/python", "-I", "-m", "venv", "--without-pip", *shared, folder)
+            # uv installs the wheels that ensurepip bundles, since ensurepip is slow.
+            bundled = prefix / library / "ensurepip" / "_bundled"
+            names = (wheel.name.partition("-")[0] for wheel in bundled.glob("*.whl"))
+            self._step(*install, "--no-cache", "--no-index", "--find-links", bundled, *names)
+            (folder / library / "site-packages" / "harness.pth").write_text(FIND_HOOK)
+            if joined.wheels:
+                lock = folder / "requirements.txt"
+                lock.write_text(uv.requirements_text(joined.wheels))
+                self._step(*install, "--no-deps", "--requirements", lock, indexes=stack.indexes)
+            for step in (step for step in plan if step.script):
+                self._step(python, "-I", step.script_file, *step.script[1:])
 
     def _step(self, *command: str | Path, indexes: Indexes | None = None) -> None:
         env = self.context.with_indexes(indexes or Indexes()).settings.installer_environment()

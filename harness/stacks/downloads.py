@@ -1,60 +1,105 @@
-"""Removes what a failed download leaves in HARNESS_HOME."""
+"""The store of downloads, which keeps each file once in HARNESS_HOME, under its SHA-256.
+
+An installer takes a file from the store whenever it is there. The harness itself fetches each file
+whose address has a credential, so that no installer, and so no image, gets that address. A public
+file that the store lacks is left to the installer. That unpacks it as it arrives, and on another
+host fetches it from there, so that the file is neither stored nor sent twice.
+"""
 
 import contextlib
 import re
-import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
+from urllib.parse import urlsplit
 
+from harness.core.context import Context
 from harness.core.errors import HarnessError
-from harness.core.files import sha256_of
-from harness.core.home import uv_cache
-from harness.core.model.stack import Stack
-from harness.stacks import own_files, uv
+from harness.core.files import digest, sha256_of
+from harness.core.home import DOWNLOADS
+from harness.core.model.stack import CondaPackage, Package, Stack
+from harness.core.processes import temporary
+from harness.core.secrets import scrub_addresses, without_login
+from harness.scenario.axes import wheel_name
+from harness.stacks.index import Index
 
-# Matches the expected hash in a "hash mismatch" error of uv or rattler.
-_EXPECTED = re.compile(r"(?i:hash mismatch.*?expected)\W+(?:sha256:)?([0-9a-f]{64})", re.DOTALL)
-
-
-@contextlib.contextmanager
-def with_cleanup(home: Path, stack: Stack) -> Iterator[None]:
-    """Wrap the download of a stack: remove partial downloads first, and handle wrong hashes."""
-    _remove_half_unpacked(uv_cache(home))
-    try:
-        yield
-    except HarnessError as error:
-        # If the user's wheel was rebuilt, the installer says only that a hash differs.
-        for package in stack.packages:
-            path = uv.local_file(package)
-            if path and package.sha256 and not _has_hash(path, package.sha256):
-                raise own_files.changed(path, f"{error}\n\n{error.log}") from error
-        # The index may have listed a wrong hash, so delete the cached locks that hold it. A hash
-        # from the user's lock file is left alone.
-        if not stack.locked_by and (expected := _EXPECTED.search(error.log)):
-            _forget_locks_with(home, expected[1])
-        raise
+P = TypeVar("P", Package, CondaPackage)
 
 
-def _has_hash(path: Path, hashes: tuple[str, ...]) -> bool:
-    return path.is_file() and sha256_of(path) in hashes
+def is_private(address: str) -> bool:
+    return scrub_addresses(address) != address
 
 
-def _remove_half_unpacked(cache: Path) -> None:
-    """Delete the temporary folders that an interrupted uv left in its cache.
+def _keys_of(package: Package | CondaPackage) -> Sequence[str]:
+    """Return the names in the store under which a file of the package may be."""
+    hashes = [package.sha256] if isinstance(package.sha256, str) else package.sha256
+    return hashes or [_key_without_a_hash(package.url or "")]
 
-    Do nothing while any uv is running, since each holds a shared lock on the cache.
+
+def _key_without_a_hash(address: str) -> str:
+    """Return the name of the link to a file whose index lists no hash, as PyTorch's nightlies."""
+    return digest(without_login(address)) * 4
+
+
+def stored(
+    context: Context, stack: Stack, package: P, wanted: Callable[[str], bool] = is_private
+) -> P:
+    """Return the package with the address of its file in the store, or unchanged if it has none.
+
+    The file is first fetched if it is missing and its address is `wanted`.
     """
-    import fcntl  # Windows has no fcntl, but never builds a stack.
+    if urlsplit(package.url or "").scheme == "file":
+        return package
+    path = _find(context, _keys_of(package))
+    if not path and (address := _address_of(context, stack, package, wanted)):
+        path = fetch(context, address, _keys_of(package) if package.sha256 else ())
+    return replace(package, url=path.as_uri()) if path else package
 
-    if any(cache.glob(".tmp*")):
-        with contextlib.suppress(OSError), (cache / ".lock").open("r+b") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            for folder in cache.glob(".tmp*"):
-                shutil.rmtree(folder, ignore_errors=True)
+
+def _address_of(
+    context: Context, stack: Stack, package: P, wanted: Callable[[str], bool]
+) -> str | None:
+    if package.url:
+        return package.url if wanted(package.url) else None
+    assert isinstance(package, Package)
+    index = Index(context.with_indexes(stack.indexes))
+    if not any(map(wanted, index.addresses)):
+        return None
+    server, address = index.locate(package, stack.python)
+    return address if wanted(server) else None
 
 
-def _forget_locks_with(home: Path, sha256: str) -> None:
-    for path in home.glob("locks/*.json"):
-        with contextlib.suppress(OSError):
-            if sha256.encode() in path.read_bytes():
-                path.unlink()
+def fetch(context: Context, address: str, hashes: Sequence[str]) -> Path:
+    """Return a file's path in the store, and first download it if it is missing.
+
+    Raise `HarnessError` if `hashes` are given, and the file has none of them.
+    """
+    folder, name = context.settings.home / DOWNLOADS, wheel_name(address)
+    keys = hashes or [_key_without_a_hash(address)]
+    # The name ends up in Dockerfiles.
+    if not re.fullmatch(r"\w[\w.+!=-]*", name, re.ASCII):
+        raise HarnessError(f"`{name}` is not the name of a package's file")
+    with context.processes.holding(folder / f"{keys[0]}.lock"):
+        if path := _find(context, keys):
+            return path
+        with (
+            temporary.folder("download", context.settings.home) as arriving,
+            context.progress.doing(f"Downloading {name}", announce=False),
+        ):
+            Index(context).download(address, arriving / name)
+            key = sha256_of(arriving / name)
+            if hashes and key not in hashes:
+                reason = f"Hash mismatch for {name}: expected sha256:{keys[0]}, got sha256:{key}"
+                raise HarnessError(reason, reason)
+            with contextlib.suppress(OSError):  # The file may be there under another address.
+                arriving.rename(folder / key)
+        if not hashes:
+            (folder / keys[0]).unlink(missing_ok=True)
+            (folder / keys[0]).symlink_to(key)
+    return next((folder / key).iterdir())
+
+
+def _find(context: Context, keys: Sequence[str]) -> Path | None:
+    folder = context.settings.home / DOWNLOADS
+    return next((path.resolve() for key in keys for path in (folder / key).glob("*")), None)

@@ -20,7 +20,7 @@ from harness.core import versions
 from harness.core.context import Context, Once
 from harness.core.errors import HarnessError
 from harness.core.files import digest
-from harness.core.model.stack import Links
+from harness.core.model.stack import Links, Package
 from harness.core.secrets import without_login
 from harness.stacks import conda, own_files, uv
 from harness.stacks.own_files import OwnFile
@@ -319,11 +319,29 @@ class Index:
         for file in reversed(page.packages if page else []):
             usable = _usable(file, machine)
             if usable and usable.tags and usable.version == version and usable.runs_on(python):
-                ours, theirs = urlsplit(folder), urlsplit(file.url)
-                if ours.netloc.rpartition("@")[2] == theirs.netloc:
-                    file.url = theirs._replace(netloc=ours.netloc).geturl()
+                file.url = _with_the_login(file.url, folder)
                 return file
         return None
+
+    def locate(self, package: Package, python: str) -> tuple[str, str]:
+        """Return the first index that has a locked package, and the address of its file there.
+
+        Of several files that fit, this chooses the most specific, as an installer does.
+        """
+        machine, series = self._context.settings.platform, versions.leading(python, 2)
+        for index in self.addresses:
+            page = self._servers.page(index, package.name)
+            fitting = [
+                file
+                for file in (page.packages if page else [])
+                if file.digests.get("sha256") in (None, *package.sha256)
+                if (usable := _usable(file, machine)) and usable.version == package.version
+                if bool(usable.tags) != package.from_source and usable.runs_on(series)
+            ]
+            if fitting:
+                best = max(fitting, key=lambda file: _specificity(file.filename))
+                return index, _with_the_login(best.url, index)
+        raise HarnessError(f"the package index no longer has {package.name} {package.version}")
 
     def wheel_size(self, name: str, version: str) -> int:
         """Return the size of one of the release's wheels for our platform, or 0 if unknown."""
@@ -340,8 +358,21 @@ class Index:
     def is_gone(self, address: str) -> bool:
         return self._servers.is_gone(address)
 
-    def download(self, address: str, path: Path, sha256: str | None) -> None:
+    def download(self, address: str, path: Path, sha256: str | None = None) -> None:
         self._servers.download(address, path, sha256)
+
+
+def _with_the_login(address: str, index: str) -> str:
+    """Return a file's address, with the index's login if the two are on the same server."""
+    ours, theirs = urlsplit(index), urlsplit(address)
+    is_same_server = ours.netloc.rpartition("@")[2] == theirs.netloc
+    return theirs._replace(netloc=ours.netloc).geturl() if is_same_server else address
+
+
+def _specificity(filename: str) -> tuple[bool, bool, list[int]]:
+    """Rank a file by whether it is for one platform, then for one Python, then by its glibc."""
+    glibc = sorted(map(int, re.findall(r"manylinux_2_(\d+)", filename)), reverse=True)
+    return not filename.endswith("-any.whl"), bool(re.search(r"-cp\d+-cp", filename)), glibc
 
 
 def wheel_fits(filename: str, machine: str, python: str) -> bool:

@@ -5,7 +5,7 @@ import zipfile
 
 import pytest
 
-from harness.runtimes.transport import probe_files
+from harness.hosts.transport import probe_files
 from tests.binaries.tools import GROUP
 from tests.support.cli import CUDA_CALLS
 from tests.support.index import wheel

@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from harness.core.context import Context
+from harness.core.engines import connect
 from harness.core.settings import Settings
 from harness.runtimes.engine_storage import EngineStorage, tag_of
-from harness.runtimes.engines import connect
 from tests.support.engines import HookedEngine
 from tests.support.needs import BASE, shares_engines
 

@@ -7,8 +7,8 @@ import textwrap
 
 import pytest
 
+from harness.hosts.transport import PROBE_DIR
 from harness.probe import loaded, processes
-from harness.runtimes.transport import PROBE_DIR
 from tests.support.cli import is_running
 
 pytestmark = pytest.mark.integration

@@ -115,7 +115,7 @@ def test_tls_and_a_host_that_is_down_from_the_start(cli, hosts, first_engine, ss
         ("--host=http://a", "write ssh://machine"),
         ("--host=a --runtime=venv", "leave out --runtime venv"),
         ("--host=a --slurm", "either --host or --slurm"),
-        ("--slurm --runtime=docker", "not in --runtime docker"),
+        ("--slurm --runtime=docker", "so leave out --runtime docker"),
         ("--slurm --gpus=2", "`gpu_count`"),
         ("--slurm-option=lab", "as --account=lab"),
     ],

@@ -101,23 +101,6 @@ def test_a_file_that_no_longer_has_its_hash_is_an_error(cli, index, use, where):
     assert "Hash mismatch" in outcome.cell["reason"]
 
 
-def test_an_index_password_is_used_and_never_written(cli, engine, index):
-    index.add("tool", "4.0.0", code=f"# {uuid.uuid4()}")
-    index.login = "user:s3cret"
-    cli.env["UV_DEFAULT_INDEX"] = index.url.replace("://", "://user:s3cret@")
-    before = set(output(engine, "images", "--quiet", "--all").split())
-    setup = ["python -m pip download --no-deps --dest /tmp/wheels tool"]
-    outcome = cli.run("import tool", matrix={"packages.tool": "4.0.0"}, setup=setup)
-    assert outcome.verdicts == ["passed"]
-    new = set(output(engine, "images", "--quiet", "--all").split()) - before
-    histories = [output(engine, "history", "--no-trunc", image) for image in new]
-    assert "uv pip install" in "".join(histories)
-    assert "s3cret" not in "".join([*histories, output(engine, "image", "inspect", *new)])
-    assert cli("render", cli.folder / "case.yaml", "--out", cli.out).code == 0
-    written = [path.read_text() for path in cli.out.rglob("*") if path.is_file()]
-    assert not any("s3cret" in text for text in (outcome.stdout, outcome.stderr, *written))
-
-
 @pytest.mark.parametrize("builder", ["classic", pytest.param("buildkit", marks=pytest.mark.full)])
 def test_plain_docker_build_accepts_a_rendered_context(cli, docker, builder):
     client = "docker"

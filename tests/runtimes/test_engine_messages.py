@@ -2,10 +2,11 @@
 
 import pytest
 
+from harness.core.engines import Engine
 from harness.core.processes import Finished, Processes
+from harness.hosts import engine_errors, gpu_advice
+from harness.hosts.containers import gpu_flags
 from harness.hosts.selection import GpuRequest
-from harness.runtimes import engine_errors, gpu_advice
-from harness.runtimes.engines import Engine
 from tests.support.values import GPU
 
 NO_DEVICE = "in the container CUDA error: no CUDA-capable device is detected (CUDA_ERROR_NO_DEVICE)"
@@ -88,4 +89,4 @@ def test_selinux_is_named_where_a_confined_container_cannot_open_the_gpu(
     ("name", "flags"), [("docker", ["--gpus", "all"]), ("podman", ["--device=nvidia.com/gpu=all"])]
 )
 def test_an_engine_in_wsl2_is_asked_for_all_gpus(name, flags):
-    assert engine(name, in_wsl=True).gpu_flags(GpuRequest.parse("device=1"), [GPU]) == flags
+    assert gpu_flags(engine(name, in_wsl=True), GpuRequest.parse("device=1"), [GPU]) == flags

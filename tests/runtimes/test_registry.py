@@ -85,7 +85,9 @@ def test_a_fresh_runner_builds_nothing(cli, docker, index, registry, second_engi
     assert cli("build", path, second, "--push").code == 3
 
 
-def test_a_stack_whose_addresses_hold_a_password_is_kept_back(cli, docker, index, registry):
+def test_a_stack_whose_addresses_hold_a_password_is_pushed_unless_its_setup_does(
+    cli, docker, index, registry
+):
     cli.runtime = docker
     index.add("tool", "1.0.0")
     path, lock = cli.write("pass", requires=["tool"]), cli.folder / "case.lock.json"
@@ -96,8 +98,11 @@ def test_a_stack_whose_addresses_hold_a_password_is_kept_back(cli, docker, index
     index.login = "user:s3cret"
     cli.env["HARNESS_PYTORCH_INDEX"] = index.root.replace("://", "://user:s3cret@") + "/files"
     outcome = cli("build", path, "--push")
-    assert (outcome.code, registry.tags()) == (3, set())
-    assert "not every stack was pushed: a mirror's address holds a password" in outcome.stderr
+    assert (outcome.code, len(pushed := registry.tags())) == (0, 3), outcome.stderr
+    cli.write("pass", requires=["tool"], setup=[f": {cli.env['HARNESS_PYTORCH_INDEX']}"])
+    outcome = cli("build", path, "--push")
+    assert (outcome.code, registry.tags()) == (3, pushed)
+    assert "not every stack was pushed: `setup` holds a secret" in outcome.stderr
     assert "error:" not in outcome.stderr.partition("error: not every")[0]
     assert "s3cret" not in outcome.stderr
 

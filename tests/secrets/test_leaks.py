@@ -304,7 +304,8 @@ def test_no_dockerfile_holds_a_mirrors_password(tmp_path, index):
     mirror = f"{index.root.replace('://', f'://{index.login}@')}/{OTHER}"
     context = Context(settings_of({"home": tmp_path / "home", "conda_forge": mirror}))
     stack = Stack("x86_64", "3.11.0", (), (), custom=Custom(setup=(f"curl {mirror}/x",)))
-    built = [layer.instructions for layer in recipe.layers(context, stack)]
+    steps = (recipe.with_installers(context, step) for step in recipe.steps_of(stack))
+    built = [recipe.layer(context, step).instructions for step in steps]
     rendered = recipe.whole(context, stack)
     assert rendered["micromamba.lock"].startswith(f"{index.root}/REMOVED/".encode())
     assert not leaks({"login": TOKEN, "path": OTHER}, *built, repr(rendered))

@@ -18,6 +18,7 @@ NEVER_NEEDED = {
         "harness.core.model.outcomes",
     ),
     *("harness.hosts.slurm", "harness.stacks.chooser", "harness.stacks.lock_format", "xml"),
+    "jinja2",
 }
 COUNTING_WALKS = """
 import sys
@@ -49,16 +50,13 @@ def warm(cli, use):
     return prepare
 
 
-@pytest.mark.parametrize(
-    ("name", "unused"),
-    [("venv", {"jinja2"}), pytest.param("docker", set(), marks=shares_engines)],
-)
-def test_it_imports_only_what_it_uses(cli, warm, name, unused):
+@pytest.mark.parametrize("name", ["venv", pytest.param("docker", marks=shares_engines)])
+def test_it_imports_only_what_it_uses(cli, warm, name):
     run = warm(name)
     cli.command[1:1] = ["-X", "importtime"]
     imported = set(re.findall(r"^import time:.*\| +(\S+)$", run(1).stderr, re.MULTILINE))
     assert "harness.running.session" in imported
-    assert imported & (NEVER_NEEDED | unused) == set()
+    assert imported & NEVER_NEEDED == set()
 
 
 def test_a_stacks_files_are_looked_at_first_and_after_each_attempt(cli, warm):

@@ -5,10 +5,11 @@ from dataclasses import replace
 from harness.catalog import torch as catalog
 from harness.core.errors import Impossible
 from harness.core.model.axes import FRAMEWORKS
-from harness.core.model.host import Host
+from harness.core.model.host import Host as HostFacts
 from harness.core.model.stack import Description, Package, Stack
-from harness.hosts.selection import GpuRequest
-from harness.runtimes.base import Built, Installed, Runtime
+from harness.hosts.base import Host
+from harness.running.executor import Executor
+from harness.runtimes.base import Installed, Runtime
 from harness.stacks.resolve import Resolver
 
 
@@ -34,38 +35,47 @@ class _Catalog(Resolver):
         return Stack("x86_64", python, (), packages, "torch", *facts)
 
 
-class ReplayedGpu(Runtime):
-    """`replay` gives the attempt for a stack and a job."""
-
+class _Runtime(Runtime):
     name = "replayed"
-
-    def __init__(self, context, gpu, replay):
-        super().__init__(context, _Catalog(context), GpuRequest.parse("all"))
-        self.gpu, self.replay = gpu, replay
-
-    def survey(self):
-        return Host((self.gpu,), "550.54.14", "12.4")
 
     def install(self, stack):
         return Installed(stack, "python", stack.id)
 
-    def build(self, stack, framework):
-        packages = {package.name: package.version for package in stack.packages}
-        facts = (stack.framework, stack.release, stack.cuda, stack.cudnn)
-        return Built(
-            self.install(stack), Description(stack.python, "/opt/venv", packages, {}, *facts)
-        )
+    def command(self, installed, job):
+        return installed.stack
 
-    def run(self, installed, job):
-        attempt = self.replay(installed.stack, job)
+
+class _Host(Host):
+    def __init__(self, gpu, replay):
+        self.gpu, self.replay = gpu, replay
+
+    def survey(self):
+        return HostFacts((self.gpu,), "550.54.14", "12.4")
+
+    def execute(self, stack, job):
+        attempt = self.replay(stack, job)
         return replace(
             attempt,
-            python=installed.stack.python,
+            python=stack.python,
             packages={},
             gpus_used=job.gpus,
             gpu_memory=attempt.gpu_memory if job.gpus else None,
             adjusted=("cuDNN",) if job.adjustment == "without_cudnn" else attempt.adjusted,
         )
 
-    def attach(self, installed, job):
+    def attach(self, stack, job):
         raise NotImplementedError
+
+
+class ReplayedGpu(Executor):
+    """`replay` gives the attempt for a stack and a job."""
+
+    def __init__(self, context, gpu, replay):
+        self.resolver = _Catalog(context)
+        super().__init__(_Runtime(context, self.resolver), lambda _: _Host(gpu, replay))
+
+    def describe(self, installed, candidates):
+        stack = installed.stack
+        packages = {package.name: package.version for package in stack.packages}
+        facts = (stack.framework, stack.release, stack.cuda, stack.cudnn)
+        return Description(stack.python, "/opt/venv", packages, {}, *facts)

@@ -36,6 +36,31 @@ class Confinement:
 
 
 @dataclass(frozen=True)
+class Returns:
+    """The files that an attempt hands back from its working folder, however it ends."""
+
+    patterns: tuple[str, ...]  # as for fnmatch, so `*` matches a slash too
+    folder: Path  # on this machine; a later attempt's file replaces one of the same name
+    most_bytes: int = 1 << 30
+
+
+@dataclass(frozen=True)
+class Command:
+    """How to start a stack's Python. A runtime gives this, and a host executes it."""
+
+    words: tuple[str, ...]
+    env: Mapping[str, str] = field(default_factory=dict)
+    image: str | None = None  # the image that it runs in, if the host is a container engine
+    confinement: Confinement | None = None
+    workspace_folder: str = ""  # where the job's workspace is, if that is not in a volume
+
+
+def ptx_cache_variables(folder: str) -> dict[str, str]:
+    """Return the variables that make the driver keep the kernels it compiles in the folder."""
+    return {"CUDA_CACHE_PATH": folder, "CUDA_CACHE_MAXSIZE": str(4 << 30)}
+
+
+@dataclass(frozen=True)
 class Job:
     """One process for the probe to run."""
 
@@ -59,13 +84,13 @@ class Job:
     mounts: tuple[Mount, ...] = ()
     linked: tuple[str, ...] = ()  # the folders that links in its read-only mounts lead to
     author: Literal["harness", "user", "stranger"] = "harness"  # who wrote the job's code
-    confinement: Confinement | None = None
     workspace: Workspace | None = None
     success: Success | None = None
     silent_for: float | None = None
     metrics: Mapping[str, str] = field(default_factory=dict)  # patterns to read from the output
     exceptions: tuple[str, ...] = ()  # dotted names, which only the code's own process can look up
     allocation: Allocation | None = None
+    returns: Returns | None = None
 
 
 @dataclass(frozen=True)
@@ -158,4 +183,5 @@ class Attempt:
     stopped_by: Literal["text", "survives"] | None = None
     peak_host_mib: float | None = None
     lacks: tuple[str, ...] = ()  # files to send before it can start
+    not_returned: str | None = None  # why the files of `Job.returns` were not handed back
     reused: bool = False  # this is the stored report of an earlier build

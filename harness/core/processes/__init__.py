@@ -13,6 +13,7 @@ from typing import IO
 from harness.core.errors import HarnessError, Stopped
 from harness.core.processes import janitor, locks
 from harness.core.processes.child import Child, Feed, Finished, end, log_command
+from harness.probe.capture import Capture
 
 __all__ = ["POLL_SECONDS", "Finished", "Interrupted", "Processes"]
 
@@ -68,6 +69,7 @@ class Processes:
         feed: Feed | None = None,
         stdin: IO[bytes] | None = None,
         last_words: bytes | None = None,
+        stdout: Capture | None = None,
         timeout: float | None = None,
         cleanup: bool = False,
     ) -> Finished:
@@ -79,7 +81,7 @@ class Processes:
         """
         if not cleanup:
             self.check()
-        child = Child(command, env, feed, stdin, last_words)
+        child = Child(command, env, feed, stdin, last_words, stdout)
         try:
             ended = self._wait(child, timeout, cleanup)
         except BaseException:

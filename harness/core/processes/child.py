@@ -25,7 +25,7 @@ Feed = Callable[[IO[bytes]], object]
 _log = logs.logger(__name__)
 
 _LOG_BYTES = 2 << 20  # kept from the start of a stream, and as much from its end
-_ANSWER_BYTES = 1 << 30
+ANSWER_BYTES = 1 << 30
 _DRAIN_SECONDS = 5  # A process that the child left behind may keep a pipe open.
 
 
@@ -62,6 +62,7 @@ class Child:
         feed: Feed | None = None,
         stdin: IO[bytes] | None = None,
         last_words: bytes | None = None,
+        stdout: Capture | None = None,
     ) -> None:
         self.name = Path(command[0]).name
         self.has_answered = False
@@ -85,7 +86,7 @@ class Child:
         except OSError as error:
             raise HarnessError(f"can't start {command[0]}: {error.strerror}") from error
         self._cleanup_key = janitor.register_cleanup("await" if feed else "end", self.process.pid)
-        self.stdout = Capture(_ANSWER_BYTES if feed else _LOG_BYTES)
+        self.stdout = stdout or Capture(ANSWER_BYTES if feed else _LOG_BYTES)
         self._stderr = Capture(_LOG_BYTES)
         self._readers = [
             _start_thread(self._read_answer),

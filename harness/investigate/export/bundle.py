@@ -6,12 +6,14 @@ from pathlib import Path
 
 from harness.core import versions
 from harness.core.errors import BadInput, HarnessError, Impossible
+from harness.core.file_sets import write_folder
 from harness.core.model.axes import Device
 from harness.core.model.outcomes import Bundle, Removal
 from harness.core.model.scenario import Cell
 from harness.core.model.stack import Stack
 from harness.core.model.verdict import Verdict
 from harness.core.text import printable
+from harness.hosts import standalone
 from harness.investigate.export import public, report
 from harness.investigate.export.personal import Anonymizer
 from harness.investigate.export.public import Public
@@ -21,7 +23,7 @@ from harness.probe.workspace import remove
 from harness.running import build, originals
 from harness.running.attempts import code_job
 from harness.running.session import Session
-from harness.runtimes import recipe, standalone
+from harness.runtimes import recipe
 from harness.verdicts.failure import key_words
 
 LOG = "output.log"
@@ -81,7 +83,7 @@ def export(session: Session, cells: Sequence[Cell], out: Path) -> Bundle | None:
     bundle = replace(bundle, warnings=tuple(map(shown.scrub, bundle.warnings)))
     files[REPORT] = report.render(bundle, run, runs, shown, stack).encode()
     try:
-        standalone.write(out, files)
+        write_folder(out, files)
     except OSError as error:
         raise HarnessError(f"can't write to {out}: {error.strerror}") from error
     if change := originals.changed_file(cell.scenario.originals):

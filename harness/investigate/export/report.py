@@ -12,13 +12,14 @@ from harness.core.model.stack import Stack
 from harness.core.model.verdict import Verdict
 from harness.core.secrets import REMOVED
 from harness.core.text import axes_text, counted, last_lines
+from harness.hosts import standalone
+from harness.hosts.on_engine import DEFAULT_SHM_BYTES
 from harness.investigate.export.public import Public, text_of
 from harness.investigate.triage.findings import Run
 from harness.reports.bundle import taken
 from harness.reports.markdown import block, code, table
 from harness.running.evidence import output_in
-from harness.runtimes import recipe, standalone
-from harness.runtimes.container import DEFAULT_SHM_BYTES
+from harness.runtimes import recipe
 from harness.scenario import pass_env
 from harness.stacks import uv
 

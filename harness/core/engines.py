@@ -5,21 +5,20 @@ import os
 import platform
 import re
 import shutil
-import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
+from harness.core.context import Context
 from harness.core.errors import BadInput, HarnessError
 from harness.core.files import digest
-from harness.core.model.host import Gpu
-from harness.core.processes import Finished, Processes, janitor
+from harness.core.processes import Finished, Processes
 from harness.core.secrets import without_login
 from harness.core.text import one_line
-from harness.hosts.selection import GpuRequest
 
 LABEL = "cuda-harness"
+PTX_CACHE = "/var/cache/ptx"  # where a container has the volume of compiled GPU kernels
 _ANSWER_SECONDS = 60
 _PING_SECONDS = 20
 _USAGE_TRIES = 10
@@ -114,47 +113,17 @@ class Engine:
     def has_default_network(self) -> bool:
         return self.name != "docker" or self.ask("network", "inspect", "bridge").code == 0
 
-    def gpu_flags(self, request: GpuRequest, only: Sequence[Gpu] = ()) -> list[str]:
-        if self.in_wsl:
-            # WSL2 gives a container all GPUs or none, and its CDI file names no single one:
-            # https://github.com/NVIDIA/nvidia-container-toolkit/issues/21
-            request, only = GpuRequest(), ()
-        devices = [gpu.uuid for gpu in only] or request.devices
-        if self.name == "docker":
-            # The value is a line of CSV.
-            return ["--gpus", f'"device={",".join(devices)}"' if devices else request.count_text]
-        # Before 5.0, Podman accepts --gpus and ignores it:
-        # https://github.com/podman-container-tools/podman/issues/19330
-        devices = devices or [str(index) for index in range(request.count or 0)] or ["all"]
-        return [f"--device=nvidia.com/gpu={device}" for device in devices]
+    def build_network_flags(self, context: Context) -> list[str]:
+        name = context.settings.build_network
+        if name is None and not self.has_default_network:
+            context.progress.say_once("The engine has no bridge, so builds use the host's network.")
+            name = "host"
+        return [f"--network={name}"] if name else []
 
 
-class Container:
-    """Names a container that is yet to be created, and removes it if the `with` block raises."""
-
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
-        self.name = f"harness-{uuid.uuid4().hex[:16]}"
-        # A client that is killed between creating and starting a container leaves it behind.
-        removal = (engine.command("rm", "--force", self.name), engine.environment())
-        self._cleanup = janitor.register_cleanup("run", removal)
-
-    def command(self, verb: str, *arguments: str) -> list[str]:
-        flags = ["--rm", f"--name={self.name}", f"--label={LABEL}", "--log-driver=none"]
-        return self._engine.command(verb, *flags, *arguments)
-
-    def remove(self) -> None:
-        self._engine.remove(self.name)
-
-    def __enter__(self) -> "Container":
-        return self
-
-    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
-        try:
-            if error:
-                self.remove()
-        finally:
-            janitor.cancel_cleanup(self._cleanup)
+def volume_of(kind: Literal["project", "kernels"], name: str) -> str:
+    """Return the volume that holds a project's workspace, or compiled GPU kernels."""
+    return f"{LABEL}-view-{name}" if kind == "project" else f"{LABEL}-ptx-{os.getuid()}"
 
 
 def check_address(written: str) -> str:

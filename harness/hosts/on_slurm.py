@@ -1,11 +1,10 @@
-"""Runs the attempts of the `venv` and `current` runtimes on one kind of Slurm node.
+"""Executes jobs on one kind of Slurm node.
 
 Stacks and projects are built on this machine, since a node may have no network. The nodes see them
 through a shared file system.
 """
 
 import contextlib
-import os
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -13,77 +12,67 @@ from functools import cached_property
 
 from harness.core.context import Context
 from harness.core.errors import HarnessError, Lost
-from harness.core.model.attempt import Attempt, Job
-from harness.core.model.host import Allocation, Demand, Host
-from harness.core.model.scenario import Scenario
-from harness.core.model.stack import StackRequest
+from harness.core.model.attempt import Attempt, Command, Job
+from harness.core.model.host import Allocation, Demand
+from harness.core.model.host import Host as HostFacts
+from harness.hosts import transport
+from harness.hosts.base import BarePython
+from harness.hosts.local import LocalHost
 from harness.hosts.nodes import Kind, SlurmRequest
 from harness.hosts.selection import GpuRequest
 from harness.hosts.slurm import Slurm
-from harness.runtimes import transport
-from harness.runtimes.base import Installed, survey_with
-from harness.runtimes.current import CurrentRuntime
-from harness.runtimes.local import LocalRuntime
-from harness.runtimes.venv import VenvRuntime
-from harness.stacks.resolve import Resolver
+from harness.hosts.survey import survey_with
 from harness.verdicts import memory_limit
 
 _SHORT_SECONDS = 900
-_JOBS = 8
 # What srun prints when a whole step is killed, as with `OOMKillStep` or `OverMemoryKill`.
 _OUT_OF_MEMORY = re.compile(
     r"Out Of Memory|oom[-_]kill|exceeded (job )?memory limit", re.IGNORECASE
 )
 
 
-class _OnSlurm(LocalRuntime):
-    usual_jobs = _JOBS
+class SlurmHost(LocalHost):
+    surveys_in_a_stack = limits_memory = True
+    usual_jobs = 8
 
     def __init__(
-        self, context: Context, resolver: Resolver, request: SlurmRequest, kind: Kind, gpus: int
+        self, context: Context, request: SlurmRequest, kind: Kind, gpus: int, bare: BarePython
     ) -> None:
         """`gpus` is the largest number of GPUs that any cell asks for."""
-        super().__init__(context, resolver, GpuRequest())
-        self.host_name = kind.name
+        super().__init__(context, GpuRequest(), {})
+        self.name = kind.name
         self._slurm = Slurm(context.processes, request)
         self._kind = kind
         self._shared_folder = context.settings.home
         self._most_gpus = gpus
+        self._bare = bare
         self._odd_nodes: set[str] = set()
         self._held: list[str] = []  # the nodes of our jobs
 
-    def cannot_enforce(self, scenario: Scenario) -> list[str]:
-        """Return the settings that can't be enforced. `memory` is left to Slurm to enforce."""
-        return super().cannot_enforce(replace(scenario, memory=None))
-
     @cached_property
-    def _python(self) -> Installed:
-        return self.for_the_whole_run(self.stack_for(StackRequest(self.context.settings.platform)))
-
-    @cached_property
-    def _host(self) -> Host:
-        python = self._python  # installed before a node is held
+    def _facts(self) -> HostFacts:
+        python = self._bare()  # installed before a node is held
         with self._allocation(Demand(self._most_gpus, _SHORT_SECONDS)) as allocation:
             return self._survey_in(allocation, python)
 
-    def _survey_in(self, allocation: Allocation, python: Installed) -> Host:
-        host = survey_with(lambda job: self.run(python, replace(job, allocation=allocation)))
+    def _survey_in(self, allocation: Allocation, python: Command) -> HostFacts:
+        host = survey_with(lambda job: self.execute(python, replace(job, allocation=allocation)))
         advice = "Name nodes that have one, with --slurm-partition or --slurm-constraint."
         return host if host.gpus else replace(host, advice=advice)
 
     @contextlib.contextmanager
-    def reserved(self, demand: Demand) -> Iterator[Allocation | None]:
+    def allocate(self, demand: Demand) -> Iterator[Allocation | None]:
         while True:
             with self._allocation(demand) as allocation:
                 if not demand.gpus:
                     yield allocation
                     return
-                host, usual = self._survey_in(allocation, self._python), self._host
+                host, usual = self._survey_in(allocation, self._bare()), self._facts
                 if (host.driver, host.models) == (usual.driver, usual.models):
                     yield replace(allocation, host=host)
                     return
             self._odd_nodes.add(allocation.node)
-            self.context.progress.say_once(
+            self._context.progress.say_once(
                 f"Node {allocation.node} is left out, since it is unlike the others with its "
                 f"features. {host.label}"
             )
@@ -93,7 +82,7 @@ class _OnSlurm(LocalRuntime):
         if problem := self.unreachable():
             raise Lost(problem)
         with contextlib.ExitStack() as held:
-            with self.context.progress.doing(f"Queued for {self.host_name}", announce=False):
+            with self._context.progress.doing(f"Queued for {self.name}", announce=False):
                 asked = self._slurm.allocation(self._kind, demand, sorted(self._odd_nodes))
                 allocation = held.enter_context(asked)
             self._held.append(allocation.node)
@@ -115,26 +104,26 @@ class _OnSlurm(LocalRuntime):
             return None
         return "down, drained or changed" if self._odd_nodes else "down or drained"
 
-    def _attach(self, command: list[str], job: Job, env: dict[str, str]) -> int:
-        assert job.allocation
-        on_terminal = os.isatty(0) and os.isatty(1)
-        step, env = self._slurm.step(job.allocation, env, self._placing(job), terminal=on_terminal)
-        return self.context.processes.attach([*step, *command], env)
+    def _placed(self, command: Command, job: Job, *, terminal: bool = False) -> Command:
+        if job.allocation is None:
+            return super()._placed(command, job)
+        variables = self._variables(command, job)
+        step, env = self._slurm.step(job.allocation, command.env, variables, terminal=terminal)
+        return replace(command, words=(*step, *command.words), env=env)
 
-    def _run_in(self, python: str, job: Job, env: dict[str, str]) -> Attempt:
+    def execute(self, python: Command, job: Job) -> Attempt:
         allocation = job.allocation
         if allocation is None and not job.sees_gpus:
-            return super()._run_in(python, job, env)
+            return super().execute(python, job)
         if allocation is None:
             demand = Demand(1, job.timeout + _SHORT_SECONDS, memory=job.memory)
             with self._allocation(demand) as allocation:
-                return self._run_in(python, replace(job, allocation=allocation), env)
-        step, env = self._slurm.step(allocation, env, self._placing(job))
-        finished = transport.send(self.context.processes, [*step, python], job, env)
+                return self.execute(python, replace(job, allocation=allocation))
+        finished = transport.send(self._context.processes, self._placed(python, job), job)
         if finished.code == 127:
             raise HarnessError(
-                f"node {allocation.node} can't start {python}; that must be on a file system "
-                "which the nodes share with this machine",
+                f"node {allocation.node} can't start {python.words[0]}; that must be on a "
+                "file system which the nodes share with this machine",
                 finished.log,
             )
         try:
@@ -158,11 +147,3 @@ class _OnSlurm(LocalRuntime):
                 attempt.output,
             )
         return attempt
-
-
-class VenvOnSlurm(_OnSlurm, VenvRuntime):
-    pass
-
-
-class CurrentOnSlurm(_OnSlurm, CurrentRuntime):
-    pass

@@ -5,8 +5,7 @@ Both `shell` and `export` use such a folder.
 
 import posixpath
 import shlex
-import shutil
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,10 +15,6 @@ from harness.core.model.scenario import Mount
 SCRIPT = "run.sh"
 BUILD_SCRIPT = "build.sh"
 CODE = "code"
-PIP_SETTINGS = """\
-[ -z "$UV_DEFAULT_INDEX" ] || export PIP_INDEX_URL="$UV_DEFAULT_INDEX"
-[ -z "$UV_INDEX" ] || export PIP_EXTRA_INDEX_URL="$UV_INDEX"
-[ -z "$UV_INSECURE_HOST" ] || export PIP_TRUSTED_HOST="$UV_INSECURE_HOST\""""
 _FIND_PYTHON = "python=$(command -v python || command -v python3)"
 _MOUNTS = "/mnt/harness"
 # Each run gets a new writable folder and home, and a user name, whatever its user id is.
@@ -114,18 +109,3 @@ def _script(job: Job, start: list[str], settable: Collection[str]) -> bytes:
             "exit $?\n",
         ]
     ).encode(errors="replace")
-
-
-def write(folder: Path, files: Mapping[str, Path | bytes]) -> None:
-    for name, source in files.items():
-        path = folder / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        if isinstance(source, bytes):
-            path.write_bytes(source)
-            if source.startswith(b"#!"):
-                path.chmod(0o755)
-        elif source.is_dir():
-            path.mkdir(exist_ok=True)
-        else:
-            shutil.copyfile(source, path)
-            path.chmod(0o755 if source.stat().st_mode & 0o111 else 0o644)

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from harness.runtimes import engine_errors
-from harness.runtimes.engines import Engine
+from harness.core.engines import Engine
+from harness.hosts import engine_errors
 
 _USE_VENV = "`--runtime venv` uses the GPU with no container."
 _NO_GIDS = "no-additional-gids-for-device-nodes"

@@ -1,0 +1,48 @@
+"""Saves the files that the probe hands back, as they arrive. `probe/returns.py` has the format."""
+
+import base64
+import json
+from pathlib import PurePosixPath
+
+from harness.core.model.attempt import Returns
+from harness.core.processes.child import ANSWER_BYTES
+from harness.probe.capture import Capture
+
+
+class FileReceiver(Capture):
+    """Captures the probe's output, apart from the lines that hold files.
+
+    The code in a container can write to that output, so names and sizes are checked again here.
+    """
+
+    def __init__(self, returns: Returns) -> None:
+        super().__init__(ANSWER_BYTES)
+        self.problem: str | None = None
+        self._returns = returns
+        self._line = bytearray()
+        self._room = returns.most_bytes
+        self._begun: set[str] = set()
+
+    def add(self, data: bytes) -> None:
+        for piece in data.splitlines(keepends=True):
+            if self.head or not (self._line or piece.startswith(b"[")):
+                super().add(piece)  # The report has begun.
+                continue
+            self._line += piece
+            if piece.endswith(b"\n"):
+                try:
+                    self._save(*json.loads(self._line))
+                except (OSError, TypeError, ValueError) as error:
+                    self.problem = self.problem or str(error)
+                self._line.clear()
+
+    def _save(self, name: str, encoded: str) -> None:
+        content = base64.b64decode(encoded)
+        self._room -= len(content)
+        if self._room < 0 or name.startswith("/") or ".." in PurePosixPath(name).parts:
+            raise ValueError(f"`{name}` is too large, or lies outside the attempt's folder")
+        path = self._returns.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("ab" if name in self._begun else "wb") as file:
+            file.write(content)
+        self._begun.add(name)

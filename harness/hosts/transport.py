@@ -56,7 +56,7 @@ def send(
     The report comes after all of the job's processes have ended, so it is safe to turn off
     `waits_for_exit` and return before the probe itself exits.
     """
-    receiver = job.returns and FileReceiver(job.returns)
+    receiver = FileReceiver(job.returns) if job.returns else None
     finished = processes.run(
         [*python.words, "-I", "-S", "-c", _BOOTSTRAP],
         env=python.env,

@@ -11,11 +11,12 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
+import requests
 
 from harness.core.context import Context
 from harness.core.errors import HarnessError
 from harness.core.model.stack import Package, Stack
-from harness.core.settings import Network, Settings
+from harness.core.settings import Network, Settings, read_network
 from harness.stacks import conda, downloads
 from tests.support.cli import contents
 from tests.support.index import CP311
@@ -116,10 +117,11 @@ def holds(stream, *secrets):
 
 
 @shares_engines
+@pytest.mark.parametrize("layers", ["upper", pytest.param("all", marks=pytest.mark.full)])
 @pytest.mark.parametrize(
     ("engine", "buildkit"), [("docker", "0"), ("docker", "1"), ("podman", "")], indirect=["engine"]
 )
-def test_no_layer_holds_a_credential(cli, engine, buildkit, index, conda_mirror, tmp_path):
+def test_no_layer_holds_a_credential(cli, engine, buildkit, layers, index, conda_mirror):
     if buildkit == "1" and subprocess.run(["docker", "buildx"], capture_output=True).returncode:
         if b" 20." not in subprocess.run(["/usr/bin/docker", "-v"], capture_output=True).stdout:
             pytest.skip("no Docker client here has BuildKit")
@@ -129,17 +131,16 @@ def test_no_layer_holds_a_credential(cli, engine, buildkit, index, conda_mirror,
     index.add("direct", "1.0", folder="elsewhere")
     index.add_source("compiled", "1.0")
     address = with_login(f"{index.root}/files/elsewhere/direct-1.0-py3-none-any.whl")
-    (cli.folder / "r.txt").write_text(
-        f"tool\ndirect @ {address}\n" + "compiled" * (buildkit == "0")
-    )
-    # Other certificates make every layer new.
-    bundle = Path(
-        shutil.copy(os.environ.get("SSL_CERT_FILE", "/etc/ssl/certs/ca-certificates.crt"), tmp_path)
-    )
-    bundle.write_text(f"{bundle.read_text()}\n# {uuid.uuid4()}\n")
+    required = ["tool", f"direct @ {address}"]
+    if layers == "all":
+        required.append("compiled")
+        # Other certificates make even the layer of the installers new.
+        theirs = read_network().ca_bundle or Path(requests.certs.where())
+        bundle = cli.env["PIP_CERT"] = str(cli.folder / "ca.crt")
+        Path(bundle).write_text(f"{theirs.read_text()}\n# {uuid.uuid4()}\n")
+    (cli.folder / "r.txt").write_text("\n".join(required))
     cli.env |= {
         "DOCKER_BUILDKIT": buildkit,
-        "PIP_CERT": str(bundle),
         "UV_DEFAULT_INDEX": with_login(index.url),
         "HARNESS_CONDA_FORGE": conda_mirror,
     }
@@ -154,10 +155,11 @@ def test_no_layer_holds_a_credential(cli, engine, buildkit, index, conda_mirror,
         import glob, direct, tool
         assert bool(glob.glob("/opt/locks/*.whl")) == {buildkit == "0"}
     """
-    outcome = cli.run(snippet, requirements="r.txt", setup=setup)
+    # No other test has this Python, so its layer is built from the mirror.
+    outcome = cli.run(snippet, requirements="r.txt", setup=setup, matrix={"python": "3.10.13"})
     assert outcome.verdicts == ["passed"], outcome.cell["reason"]
     new = images() - before
-    assert len(new) >= 4
+    assert len(new) >= 3
     # An image's archive has each layer, with the configuration and the history.
     several = ["--multi-image-archive"] if engine == "podman" else []
     with subprocess.Popen([engine, "save", *several, *new], stdout=subprocess.PIPE) as saved:

@@ -3,12 +3,12 @@
 import os
 import re
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from harness.api.reporting import Gates, Keys
 from harness.api.selection import Chosen, Selection, cells_of, save_if_asked, scenarios_of
@@ -30,12 +30,14 @@ from harness.runtimes import contexts
 from harness.runtimes.choose import Machines, choose
 from harness.scenario import credentials, trust
 from harness.stacks.resolve import Resolver
-from harness.store import folder, format, guard
+from harness.store import folder, format, search
 from harness.store.scrubbing import scrubbed
 
 if TYPE_CHECKING:
     from harness.core.model.outcomes import Bisection, Bundle, Triage
     from harness.investigate.bisect.goal import Question
+
+T = TypeVar("T", "Triage", "Bisection")
 
 
 @dataclass(frozen=True)
@@ -107,18 +109,13 @@ def triage(
     context: Context, selection: Selection, how: Execution, max_stacks: int
 ) -> tuple["Triage", Results, Path]:
     """Triage a failure. Return the conclusion, the results of all cells run, and their folder."""
-    from harness.investigate.triage import (
-        experiments,  # late, to keep a run's start short
-    )
+    from harness.investigate.triage import experiments  # late, to keep a run's start short
 
     if how.out:
-        guard.check_outcome(how.out / format.TRIAGE_FILE_NAME, "triage")
+        folder.check_outcome(how.out, "triage")
     with _running(context, selection, how, "-triage") as (session, chosen, _):
-        saved = session.folder.path / format.TRIAGE_FILE_NAME
-        saved.unlink(missing_ok=True)  # An old conclusion would not match the new results.
-        found = scrubbed(experiments.triage(session, chosen.cells, chosen.matrix, max_stacks))
-        write_atomically(saved, format.outcome_to_json(found, session.results()))
-        return found, session.results(), session.folder.path
+        investigate = partial(experiments.triage, session, chosen.cells, chosen.matrix, max_stacks)
+        return _saved(session, "triage", investigate)
 
 
 def bisect(
@@ -129,7 +126,7 @@ def bisect(
     from harness.investigate.bisect.bisector import Bisector
 
     if how.out:
-        guard.check_outcome(how.out / format.BISECT_FILE_NAME, "bisect")
+        folder.check_outcome(how.out, "bisect")
     how.machines.check()
     resolver = Resolver(context)
     releases = cache(resolver.releases)
@@ -149,22 +146,25 @@ def bisect(
             bisector = Bisector(session, scenario, question, goal, releases, resume=how.resume)
             if not _search_goes_on(path, how):  # The bisector has set the old state aside.
                 resolver.resolution.begin_again(path)
-            saved = path / format.BISECT_FILE_NAME
-            saved.unlink(missing_ok=True)
             try:
-                found = scrubbed(bisector.run())
+                return _saved(session, "bisect", bisector.run)
             except KeyboardInterrupt:
                 context.progress.say("The answers so far are kept, and the same command goes on.")
                 raise
-            write_atomically(saved, format.outcome_to_json(found, session.results()))
-            return found, session.results(), path
+
+
+def _saved(session: Session, kind: str, investigate: Callable[[], T]) -> tuple[T, Results, Path]:
+    """Investigate, and save the outcome. Return it with the session's results and folder."""
+    file = session.folder.path / f"{kind}.json"
+    file.unlink(missing_ok=True)  # An old outcome would not match the new results.
+    found = scrubbed(investigate())
+    write_atomically(file, format.outcome_to_json(found, session.results()))
+    return found, session.results(), session.folder.path
 
 
 def _search_goes_on(path: Path, how: Execution) -> bool:
-    from harness.store import search
-
     state = search.read(path)
-    return bool(state and state.batches and (how.resume or state.by_hand or not state.finished))
+    return bool(state and state.is_kept(how.resume) and search.has_answers(path, state))
 
 
 def export(

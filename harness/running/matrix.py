@@ -8,6 +8,7 @@ from harness.core.model.scenario import Cell
 from harness.core.text import counted, size
 from harness.running import planning
 from harness.running.session import Policy, Session
+from harness.verdicts.baseline import dropped
 
 
 def run(
@@ -21,7 +22,8 @@ def run(
     whole = planning.WholeMatrix(session.context, session.stack_for, matrix if cells else (), plans)
     whole.check_rules()
     if baseline:
-        session.compare_with(baseline, plans, matrix)
+        names = {cell.scenario.name for cell in cells}
+        session.compare_with(baseline, dropped(baseline, names, {cell.key for cell in matrix}))
     session.add(plans, whole.with_untested_parts)
     stacks = planning.stacks_of(plans)
     if download_bytes := planning.download_bytes(stacks):

@@ -129,11 +129,16 @@ def download_bytes(stacks: Iterable[Stack]) -> int:
 
 
 def as_plan(plans: Sequence[Planned | Refused]) -> Results:
+    cells = tuple(p.result(None) if isinstance(p, Planned) else p.result() for p in plans)
+    return with_facts(Results("plan", cells), plans)
+
+
+def with_facts(results: Results, plans: Sequence[Planned | Refused]) -> Results:
+    """Return the results with the scenarios, locks and download size of these plans."""
     stacks = stacks_of(plans)
     scenarios = dict.fromkeys(plan.cell.scenario for plan in plans)
-    return Results(
-        kind="plan",
-        cells=tuple(p.result(None) if isinstance(p, Planned) else p.result() for p in plans),
+    return replace(
+        results,
         scenarios=tuple(
             ScenarioFacts(s.name, *scrubbed((s.description, s.report)), s.is_measured, s.arguments)
             for s in scenarios

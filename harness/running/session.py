@@ -8,11 +8,12 @@ import contextlib
 import itertools
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from harness.core.context import Context
 from harness.core.errors import HarnessError
 from harness.core.model.host import Host
-from harness.core.model.result import CellResult, Results
+from harness.core.model.result import Baseline, CellResult, Results
 from harness.core.model.scenario import Cell, Scenario
 from harness.core.model.stack import Stack, StackRequest
 from harness.core.text import axes_text, varying_axes
@@ -24,7 +25,7 @@ from harness.running.prepared_cell import PreparedCell
 from harness.runtimes.base import Runtime
 from harness.stacks.resolve import Resolver
 from harness.store.folder import RunFolder
-from harness.verdicts.baseline import compared, compared_cell
+from harness.verdicts.baseline import compared_cell
 
 Change = Callable[[Iterable[CellResult]], Iterable[CellResult]]
 
@@ -34,8 +35,9 @@ class Policy:
     """How one call of `Session.run` treats its cells."""
 
     title: str | None = None  # for the progress lines, in place of each cell's number and axes
-    # Whether results are saved. A search runs a few attempts at a time and saves only their sum.
-    records: bool = True
+    # The id of a search. Each call then runs a new batch of attempts, which is logged under that id
+    # but not added to the results, since a search records only the sum of a cell's batches.
+    search: str | None = None
     looks_ahead: bool = False  # Check the disk for all the stacks first, and build them early.
 
 
@@ -52,10 +54,9 @@ class Session:
         self.resolver = resolver
         self.folder = folder
         self._fleet = fleet
-        self._frame = frame
         self._plans: dict[str, Planned | Refused] = {}  # of the recorded cells, in order
         self._ended: dict[str, CellResult] = {}
-        self._planned = self._as_run()
+        self._frame = replace(frame, runtime=fleet.runtime_name, download_bytes=0)
         self._baseline: Results | None = None
 
     @classmethod
@@ -104,8 +105,8 @@ class Session:
 
         A cell that this session has already recorded is not run again.
         """
-        if not policy.records:
-            return self._run_unrecorded(plans)
+        if policy.search:
+            return self._run_batches(plans, policy)
         self.add(plans)
         waiting = [plan for plan in _by_stack(plans) if plan.cell.id not in self._ended]
         shown, numbers = varying_axes([plan.cell.axes for plan in plans]), itertools.count(1)
@@ -124,6 +125,10 @@ class Session:
                 self._tell(policy.title, result)
         return ended
 
+    def batches(self, search: str) -> list[CellResult]:
+        """Return the batches that were logged for a search, in this command or in earlier ones."""
+        return self.folder.batches(search)
+
     def add(self, plans: Sequence[Planned | Refused], change: Change = list) -> None:
         """Record the cells as pending, or with their result if they were refused.
 
@@ -138,7 +143,7 @@ class Session:
                     log = write_error_log(self.folder, plan.cell, plan.error)
                 self._ended[plan.cell.id] = self._compared(plan.result(log=log))
         if new:
-            self._planned = self._as_run()
+            self._frame = planning.with_facts(self._frame, list(self._plans.values()))
             self._ended |= {cell.id: cell for cell in change(self._ended.values())}
             self.save()
             self._say_what_is_not_enforced([plan.cell.scenario for plan in new])
@@ -158,17 +163,12 @@ class Session:
             self._ended |= {cell.id: cell for cell in changed}
             self.save()
 
-    def compare_with(
-        self, baseline: Results, plans: Sequence[Planned | Refused], matrix: Sequence[Cell]
-    ) -> None:
-        """Compare every later result with the baseline.
+    def compare_with(self, baseline: Results, dropped: Baseline) -> None:
+        """Compare every later result with the baseline, whose `dropped` cells no longer exist.
 
         Each result is compared before it is saved, so that a killed run leaves none unchecked.
         """
-        self._baseline, keys = baseline, {cell.key for cell in matrix}
-        found = compared(replace(planning.as_plan(plans), cells=()), baseline, keys)
-        self._frame = replace(self._frame, baseline=found.baseline)
-        self._planned = self._as_run()
+        self._baseline, self._frame = baseline, replace(self._frame, baseline=dropped)
 
     def build(self, cells: Sequence[Cell]) -> list[Planned | Refused]:
         """Build the cells' stacks on every host. Return the plans, with failed builds refused."""
@@ -195,7 +195,7 @@ class Session:
     def results(self) -> Results:
         ended, hosts = dict(self._ended), self._fleet.surveyed  # Other threads add to both.
         return replace(
-            self._planned,
+            self._frame,
             cells=tuple(ended[id] for id in self._plans if id in ended),
             pending=tuple(id for id in self._plans if id not in ended),
             host=next((host for host in hosts if not host.name), None),
@@ -253,9 +253,10 @@ class Session:
         """Return a digest of each of the user's variables that the scenario's code would get."""
         return inherited.stamps(scenario, self._fleet.runtime)
 
-    def _run_unrecorded(self, plans: Sequence[Planned | Refused]) -> list[CellResult]:
+    def _run_batches(self, plans: Sequence[Planned | Refused], policy: Policy) -> list[CellResult]:
         self._say_what_is_not_enforced([plan.cell.scenario for plan in plans])
-        ended = {r.id: r for r in self._as_they_end(_by_stack(plans), lambda _: None, Policy())}
+        log = partial(self.folder.add, search=policy.search)
+        ended = {r.id: r for r in self._as_they_end(_by_stack(plans), log, policy)}
         return [p.result() if isinstance(p, Refused) else ended[p.cell.id] for p in plans]
 
     def _as_they_end(
@@ -288,7 +289,7 @@ class Session:
                     yield from done
 
     def _compared(self, cell: CellResult) -> CellResult:
-        return compared_cell(self._planned, cell, self._baseline) if self._baseline else cell
+        return compared_cell(self._frame, cell, self._baseline) if self._baseline else cell
 
     def _say_what_is_not_enforced(self, scenarios: Sequence[Scenario]) -> None:
         with contextlib.suppress(HarnessError):
@@ -298,22 +299,12 @@ class Session:
                         f"The {self.runtime_name} runtime can't enforce {', '.join(loose)}."
                     )
 
-    def _as_run(self) -> Results:
-        plan = planning.as_plan(list(self._plans.values()))
-        return replace(
-            self._frame,
-            runtime=self._fleet.runtime_name,
-            scenarios=plan.scenarios,
-            locks=plan.locks,
-            download_bytes=plan.download_bytes,
-        )
-
     def _end(self, result: CellResult) -> None:
         result = self._compared(result)
         # Write the journal first, so that no saved results hold a cell that the journal lacks.
         try:
             if not self._is_kept(result):
-                self.folder.add(result, self._plans)
+                self.folder.add(result, None, self._plans)
         finally:
             self._ended[result.id] = result
 

@@ -1,4 +1,4 @@
-"""Manages a run's output folder, which holds results.json and the logs."""
+"""Manages a run's output folder, which holds results.json, the journal and the logs."""
 
 import contextlib
 import itertools
@@ -13,22 +13,26 @@ from filelock import FileLock, Timeout
 
 from harness.core import secrets
 from harness.core.errors import BadInput, Unwritable
-from harness.core.files import digest, is_vacant, write_atomically
+from harness.core.files import check_replaceable, digest, is_vacant, write_atomically
 from harness.core.model.result import CellResult, Results
 from harness.core.model.scenario import Scenario
 from harness.core.model.verdict import Verdict
-from harness.store import format, guard, journal
+from harness.store import format, journal
+from harness.store.scrubbing import cells_as_read
 
 _FEW_CELLS = 50  # With at most this many cells, results.json is rewritten after each cell.
 _SAVE_INTERVAL_FACTOR = 50  # With more, saves are this many times a save's duration apart.
+_FIX = "move it, or choose another --out"
 
 
 class RunFolder:
-    def __init__(self, path: Path, resumed: Sequence[CellResult], name: str) -> None:
+    def __init__(self, path: Path, batches: journal.Batches, name: str) -> None:
+        """Take the batches that stay in the journal, and the name of the results file."""
         self.path = path
         self.file = path / name
-        self._resumed = {cell.fingerprint: cell for cell in resumed if _is_reusable(cell)}
-        self._journal = journal.Journal(path)
+        self._batches = batches
+        self._resumed = {cell.fingerprint: cell for cell in batches.get(None, ())}
+        self._journal = journal.Journal(path, batches)
         self._next_save = 0.0
 
     @property
@@ -38,13 +42,18 @@ class RunFolder:
     def earlier(self, fingerprint: str) -> CellResult | None:
         return self._resumed.get(fingerprint)
 
-    def add(self, cell: CellResult, order: Iterable[str]) -> None:
-        """Append a finished cell to the journal. Any thread may call this.
+    def batches(self, search: str) -> list[CellResult]:
+        """Return the batches that a search has run, in this command and in earlier ones."""
+        return list(self._batches.get(search, ()))
 
-        `order` lists the ids of all the run's cells.
+    def add(self, cell: CellResult, search: str | None, order: Iterable[str] = ()) -> None:
+        """Append the result of a batch of attempts to the journal. Any thread may call this.
+
+        If no search ran the batch, `order` lists the ids of all the run's cells.
         """
-        with self._writing():
-            self._journal.add(cell, order)
+        with _writing(self.path):
+            self._journal.add(cell, search, order)
+        self._batches.setdefault(search, []).append(cell)
 
     @property
     def is_due(self) -> bool:
@@ -53,19 +62,17 @@ class RunFolder:
 
     def save(self, results: Results) -> None:
         started = time.monotonic()
-        replaced = {cell.fingerprint for cell in results.cells if _is_reusable(cell)}
-        earlier = [cell for key, cell in self._resumed.items() if key not in replaced]
         # Write compact JSON until the run ends, since indenting takes several times as long.
-        text = format.to_json(results, earlier, indent=None if results.pending else 2)
-        with self._writing():
+        text = format.to_json(results, indent=None if results.pending else 2)
+        with _writing(self.path):
             write_atomically(self.file, text)
-            self._journal.saved(results.cells)
-        if len(results.cells) + len(earlier) + len(results.pending) > _FEW_CELLS:
+            self._journal.mark_saved(results.cells)
+        if len(results.cells) + len(results.pending) > _FEW_CELLS:
             self._next_save = started + _SAVE_INTERVAL_FACTOR * (time.monotonic() - started)
 
     def replace_baseline(self) -> None:
         """Back up results.json, which was this run's baseline, and move the new results there."""
-        with self._writing():
+        with _writing(self.path):
             _back_up(self.path)
             self.file = self.file.replace(self.path / format.FILE_NAME)
 
@@ -76,7 +83,7 @@ class RunFolder:
         """
         for number in itertools.count(1):
             name = f"logs/{cell_id}{f'-{number}' if number > 1 else ''}.log"
-            with self._writing(), contextlib.suppress(FileExistsError):
+            with _writing(self.path), contextlib.suppress(FileExistsError):
                 (self.path / name).touch(exist_ok=False)
                 return name
         raise AssertionError
@@ -89,22 +96,17 @@ class RunFolder:
 
     def append(self, log: str, text: str) -> None:
         """Scrub the text, and add it to the log."""
-        with (
-            self._writing(),
-            (self.path / log).open("a", encoding="utf-8", errors="replace") as file,
-        ):
+        path = self.path / log
+        with _writing(self.path), path.open("a", encoding="utf-8", errors="replace") as file:
             file.write(secrets.scrub(text))
 
-    @contextlib.contextmanager
-    def _writing(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise Unwritable(self.path, error) from error
 
-
-def _is_reusable(cell: CellResult) -> bool:
-    return bool(cell.fingerprint) and Verdict.ERROR not in (cell.verdict, cell.control)
+@contextlib.contextmanager
+def _writing(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise Unwritable(folder, error) from error
 
 
 def default_path(home: Path, scenarios: Sequence[Scenario], resume: bool, suffix: str = "") -> Path:
@@ -124,7 +126,10 @@ def opened(path: Path, resume: bool, baseline: Collection[str] = ()) -> Iterator
 
     `baseline` names the files in the folder that the run is compared with. They are not replaced.
     """
-    guard.check_folder(path)
+    check_replaceable(path / format.PREVIOUS_FILE_NAME, "a results file", _is_results, _FIX)
+    check_replaceable(path / journal.FILE_NAME, "a journal", journal.is_journal, _FIX)
+    # Our lock file is empty, and locking truncates it.
+    check_replaceable(path / ".lock", "a lock", lambda _: False, _FIX)
     try:
         (path / "logs").mkdir(parents=True, exist_ok=True)
         lock = FileLock(path / ".lock")
@@ -135,9 +140,21 @@ def opened(path: Path, resume: bool, baseline: Collection[str] = ()) -> Iterator
         raise BadInput(f"can't write results to {path}: {error.strerror}") from error
     try:
         name = format.NEW_FILE_NAME if format.FILE_NAME in baseline else format.FILE_NAME
-        yield RunFolder(path, _previous(format.latest_in(path), resume, baseline), name)
+        with _writing(path):
+            folder = RunFolder(path, _prepare(format.latest_in(path), resume, baseline), name)
+        yield folder
     finally:
         lock.release()
+
+
+def check_outcome(folder: Path, kind: str) -> None:
+    """Raise `BadInput` if a user's file is where the outcome of the command `kind` belongs."""
+    file = folder / f"{kind}.json"
+    check_replaceable(file, f"an outcome of `{kind}`", lambda _: format.kind_of(file) == kind, _FIX)
+
+
+def _is_results(path: Path) -> bool:
+    return bool(format.kind_of(path))
 
 
 def _back_up(folder: Path) -> None:
@@ -145,29 +162,33 @@ def _back_up(folder: Path) -> None:
         write_atomically(folder / format.PREVIOUS_FILE_NAME, file.read_text("utf-8"))
 
 
-def _previous(file: Path, resume: bool, baseline: Collection[str]) -> list[CellResult]:
-    """Prepare the folder for a new run, and return the earlier cells if `resume` is set.
+def _prepare(file: Path, resume: bool, baseline: Collection[str]) -> journal.Batches:
+    """Prepare the folder of the last results, `file`, and return what stays in the journal.
 
-    Any journal is folded into `file` and removed, or its cells would be taken for the new run's.
+    The batches of searches always stay, and those of other runs only with `resume`. Cells that only
+    `file` has are added, as after a merge, or a run by a release that kept no lasting journal.
     """
-    for partial in file.parent.glob(f".{file.name}.{'[0-9a-f]' * 32}"):
+    for partial in file.parent.glob(f".results.*.{'[0-9a-f]' * 32}"):
         partial.unlink()
-    unsaved = file.with_name(journal.FILE_NAME)
+    logged = journal.read(file.parent)
+    cells = logged.batches.pop(None, [])
     if is_vacant(file):
-        unsaved.unlink(missing_ok=True)
-        return []
+        return logged.batches
     try:
         results, earlier = format.read(file)
     except BadInput as error:
         raise BadInput(f"{error}\nIt was left as it is; choose another --out") from error
-    try:
-        if unsaved.exists():
-            write_atomically(file, format.to_json(results, earlier))
-            unsaved.unlink()
-        if not baseline and (not resume or file.name == format.NEW_FILE_NAME):
-            _back_up(file.parent)
-        if format.FILE_NAME not in baseline and file.name == format.NEW_FILE_NAME:
-            file.replace(file.with_name(format.FILE_NAME))
-    except OSError as error:
-        raise Unwritable(file.parent, error) from error
-    return [*earlier, *results.cells] if resume else []
+    if logged.unsaved:
+        write_atomically(file, format.to_json(results))
+    if not baseline and (not resume or file.name == format.NEW_FILE_NAME):
+        _back_up(file.parent)
+    if format.FILE_NAME not in baseline and file.name == format.NEW_FILE_NAME:
+        file.replace(file.with_name(format.FILE_NAME))
+    if resume:
+        latest = {c.fingerprint: c for c in (*cells_as_read(cells), *earlier, *results.cells)}
+        logged.batches[None] = list(filter(_is_reusable, latest.values()))
+    return logged.batches
+
+
+def _is_reusable(cell: CellResult) -> bool:
+    return bool(cell.fingerprint) and Verdict.ERROR not in (cell.verdict, cell.control)

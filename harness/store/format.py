@@ -1,7 +1,6 @@
 """Reads and writes the format of results.json, which is also what `--format json` prints."""
 
 import json
-from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -23,26 +22,13 @@ SCHEMA = 1
 FILE_NAME = "results.json"
 NEW_FILE_NAME = "results.new.json"  # written in place of results.json while that is the baseline
 PREVIOUS_FILE_NAME = "results.previous.json"
-TRIAGE_FILE_NAME = "triage.json"
-BISECT_FILE_NAME = "bisect.json"
 KINDS_OF_RESULTS = ("run", "plan")
 _KINDS = {"Triage": "triage", "Bisection": "bisect", "Bundle": "export"}
 
 
-def to_json(results: Results, earlier: Sequence[CellResult] = (), indent: int | None = 2) -> str:
-    """Return results as JSON.
-
-    `earlier` holds the cells of a resumed run that the current run has not replaced.
-    """
-    document: dict[str, Any] = {
-        "schema": SCHEMA,
-        "kind": results.kind,
-        "summary": summarise_all(results),
-    }
-    document |= serialize(results)
-    if earlier:
-        document["earlier"] = [serialize(cell) for cell in earlier]
-    return json.dumps(document, indent=indent) + "\n"
+def to_json(results: Results, indent: int | None = 2) -> str:
+    heading = {"schema": SCHEMA, "kind": results.kind, "summary": summarise_all(results)}
+    return json.dumps(heading | serialize(results), indent=indent) + "\n"
 
 
 def outcome_to_json(outcome: "Outcome", results: Results) -> str:
@@ -72,9 +58,7 @@ def _looks_like_results(document: object) -> bool:
 
 
 def read(path: Path) -> tuple[Results, tuple[CellResult, ...]]:
-    """Return the results in a file, and the cells under its `earlier` key."""
-    # Read the journal first: a running harness deletes it once the file has its cells.
-    lines = journal.lines_in(path.parent) if path == latest_in(path.parent) else []
+    """Return the results in a file, and the cells that earlier releases kept in `earlier`."""
     try:
         document: Any = read_json(path)
     except OSError as error:
@@ -85,15 +69,13 @@ def read(path: Path) -> tuple[Results, tuple[CellResult, ...]]:
         raise BadInput(f"{path}: not results of the harness; name a {FILE_NAME} or its folder")
     if type(document["schema"]) is not int:
         raise BadInput(f"{path}: damaged results: `schema` is not a number")
-    if document["schema"] != SCHEMA:
-        raise BadInput(
-            f"{path}: this version reads schema {SCHEMA}, not {document['schema']}; "
-            "upgrade the harness"
-        )
+    journal.check_schema(path, document["schema"], SCHEMA)
     try:
         cells = [_normalize_cell(cell) for cell in document["cells"]]
         kind = {"kind": "run"} if document.get("kind") in _KINDS.values() else {}
-        results = journal.replayed(deserialize(Results, document | {"cells": cells} | kind), lines)
+        results = deserialize(Results, document | {"cells": cells} | kind)
+        if results.pending and path == latest_in(path.parent):
+            results = journal.read(path.parent).fill_in(results)
         _check(path, results)
         earlier = deserialize(tuple[CellResult, ...], document.get("earlier", ()))
         return as_read(results), cells_as_read(earlier)

@@ -178,16 +178,13 @@ def _missing(shards: Sequence[Shard]) -> tuple[str, ...]:
     return tuple(f"{index}/{count}" for count, index in sorted(missing))
 
 
-def _download_bytes(locks: dict[str, dict[str, object]]) -> int | None:
-    """Return the total size of the locks' distinct downloads.
-
-    Return None if a size is missing, as in results from a release that recorded none.
-    """
+def _download_bytes(locks: dict[str, dict[str, object]]) -> int:
+    """Return the total size of the locks' distinct downloads."""
     sizes = {
-        str(entry.get("sha256") or entry): entry.get("size")
+        str(entry.get("sha256") or entry): entry.get("size", 0)
         for lock in locks.values()
         for group in lock.values()
         if isinstance(group, dict)
         for entry in group.values()
     }
-    return None if None in sizes.values() else sum(sizes.values())
+    return sum(sizes.values())

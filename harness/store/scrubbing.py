@@ -6,7 +6,7 @@ can be compared.
 
 import dataclasses
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any, TypeVar
@@ -118,7 +118,7 @@ def as_read(results: Results) -> Results:
     )
 
 
-def cells_as_read(cells: tuple[CellResult, ...]) -> tuple[CellResult, ...]:
+def cells_as_read(cells: Sequence[CellResult]) -> tuple[CellResult, ...]:
     given: dict[str, dict[str | None, None]] = {}
     for axis, value in (pair for cell in cells for pair in cell.axes.items()):
         given.setdefault(axis, {})[value] = None

@@ -1,25 +1,25 @@
-"""Reads and writes search.json, from which a bisection resumes after an interruption or reboot.
+"""Reads and writes search.json, which says what a bisection's answers depend on.
 
-The states of other searches in the same folder are kept beside it, as search.previous.json,
-search.previous-2.json and so on.
+The answers themselves are in the journal, under the search's id. The states of other searches in
+the same folder are kept beside it, as search.previous.json, search.previous-2.json and so on.
 """
 
 import contextlib
 import json
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from pydantic_core import ValidationError
-
 from harness.core.errors import BadInput
-from harness.core.files import is_vacant, read_json, write_atomically
+from harness.core.files import digest, is_vacant, read_json, write_atomically
 from harness.core.model.host import Gpu
 from harness.core.model.result import CellResult
 from harness.core.serialization import deserialize, serialize
+from harness.store import journal
+from harness.store.folder import RunFolder
 
-SCHEMA = 1
+SCHEMA = 2
 FILE_NAME = "search.json"
 _SET_ASIDE = re.compile(r"search\.previous(?:-([0-9]+))?\.json")
 
@@ -27,17 +27,34 @@ _SET_ASIDE = re.compile(r"search\.previous(?:-([0-9]+))?\.json")
 @dataclass(frozen=True)
 class SearchState:
     code: str  # a fingerprint of the scenario, on which every answer depends
+    id: str = ""  # marks its batches in the journal; searches that share answers share an id
     runtime: str | None = None
     finished: bool = False
-    by_hand: bool = False
+    # Whether the user installs each driver that it tries.
+    needs_reboots: bool = field(default=False, metadata={"key": "by_hand"})
     gpu: Gpu | None = None  # remembered in case a driver doesn't load
     files: dict[str, str] = field(default_factory=dict)  # a project's stamps, left out of `code`
-    batches: tuple[CellResult, ...] = ()  # each batch is a few attempts of one cell
+    batches: tuple[CellResult, ...] = ()  # only in schema 1; `upgraded` moves them to the journal
     question: str | None = None  # identifies the search's two ends, or its axis
     inputs: str | None = None  # one digest of whole mounts, the base image and engine options
     environment: str | None = None  # one digest of all the inherited variables
     # A one-byte digest of each variable: enough to tell which changed, too little to guess a value.
     variables: dict[str, str] = field(default_factory=dict)
+
+    def is_kept(self, resume: bool) -> bool:
+        """Return whether to go on. A finished search needs `resume`, unless it took reboots."""
+        return resume or self.needs_reboots or not self.finished
+
+
+def has_answers(folder: Path, state: SearchState) -> bool:
+    return bool(state.batches) or state.id in journal.read(folder).batches
+
+
+def upgraded(folder: RunFolder, state: SearchState) -> SearchState:
+    """Move the batches of a schema 1 state to the journal. After a kill, this can be repeated."""
+    for batch in state.batches[len(folder.batches(state.id)) :]:
+        folder.add(batch, state.id)
+    return replace(state, batches=())
 
 
 def read(folder: Path) -> SearchState | None:
@@ -47,13 +64,9 @@ def read(folder: Path) -> SearchState | None:
 def _read(path: Path) -> SearchState:
     try:
         document = read_json(path)
-        if document["schema"] != SCHEMA:
-            raise BadInput(
-                f"{path}: this version reads schema {SCHEMA}, not {document['schema']}; "
-                "upgrade the harness"
-            )
-        return deserialize(SearchState, document)
-    except (OSError, ValueError, KeyError, TypeError, RecursionError, ValidationError) as error:
+        journal.check_schema(path, document["schema"], SCHEMA)
+        return deserialize(SearchState, {"id": digest(document)} | document)
+    except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
         raise BadInput(
             f"{path}: damaged, or not the state of a bisection. It was left as it is; "
             "--restart sets it aside"
@@ -62,6 +75,7 @@ def _read(path: Path) -> SearchState:
 
 def write(folder: Path, state: SearchState) -> None:
     document = {"schema": SCHEMA, "kind": "search"} | serialize(state)
+    document["by_hand"] = document.pop("needs_reboots")
     write_atomically(folder / FILE_NAME, json.dumps(document) + "\n")
 
 

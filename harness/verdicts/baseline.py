@@ -26,19 +26,26 @@ def compared(
     None, no cell of the baseline is reported as dropped.
     """
     names = {scenario.name for scenario in results.scenarios}
-    dropped = (
-        CellResult(
-            c.scenario, c.id, c.axes, c.verdict, device=c.device, names_failure=c.names_failure
-        )
-        for c in baseline.cells
-        if matrix is not None and c.scenario in names and c.key not in matrix
-    )
     return replace(
         results,
         cells=tuple(compared_cell(results, cell, baseline) for cell in results.cells),
         conflicts=tuple(compared_cell(results, cell, baseline) for cell in results.conflicts),
-        baseline=Baseline(tuple(dropped)),
+        baseline=Baseline() if matrix is None else dropped(baseline, names, matrix),
     )
+
+
+def dropped(
+    baseline: Results, scenarios: Collection[str], matrix: Collection[tuple[str, str]]
+) -> Baseline:
+    """Return the baseline's cells that belong to these scenarios, but are not in the matrix."""
+    cells = (
+        CellResult(
+            c.scenario, c.id, c.axes, c.verdict, device=c.device, names_failure=c.names_failure
+        )
+        for c in baseline.cells
+        if c.scenario in scenarios and c.key not in matrix
+    )
+    return Baseline(tuple(cells))
 
 
 def compared_cell(results: Results, cell: CellResult, baseline: Results) -> CellResult:

@@ -188,7 +188,7 @@ class TestGoingOn:
         assert len(log.read_text().split()) == 6
         assert (cli.out / "search.previous.json").exists()
 
-    @pytest.mark.parametrize(("text", "words"), [("{", "damaged"), ('{"schema": 2}', "upgrade")])
+    @pytest.mark.parametrize(("text", "words"), [("{", "damaged"), ('{"schema": 3}', "upgrade")])
     def test_state_that_cannot_be_read_is_left_alone(self, cli, text, words):
         cli.out.mkdir()
         (cli.out / "search.json").write_text(text)

@@ -66,12 +66,13 @@ def test_a_false_pass_of_an_older_judge_moves_no_boundary(cli):
     snippet = "assert int(__import__('os').environ['HARNESS_PARAM_N']) < 5"
     keys = {"matrix": {"params.n": 1}, "failure": {"exception": "AssertionError"}}
     cli.bisect(snippet, *ENDS, **keys)
-    state = json.loads((cli.out / "search.json").read_text())
-    for batch in state["batches"]:
+    journal = cli.out / "results.journal"
+    heading, *batches = map(json.loads, journal.read_text().splitlines())
+    for batch in batches:
         del batch["judge"]
         if batch["axes"]["params.n"] != "16":
             batch.update(verdict="passed", hits=0, attempts=20)
-    (cli.out / "search.json").write_text(json.dumps(state))
+    journal.write_text("\n".join(map(json.dumps, [heading, *batches])))
     assert cli.bisect(snippet, *ENDS, "--resume", **keys).boundaries == [("params.n", "4", "5")]
 
 

@@ -63,7 +63,8 @@ def test_it_goes_on_once_a_change_is_undone(searches):
 def test_one_with_other_ends_shares_its_answers_and_does_not_end_it(searches):
     assert searches.tried(bad=8, interrupted_at=2) == [8, 0, 4, 2]
     assert searches.tried(bad=4) == [2, 3]
-    assert searches.tried(bad=8) == [2, 3]
+    assert searches.tried(bad=8) == []
+    assert searches.tried(bad=8) == [8, 0, 4, 2, 3]
 
 
 def test_no_answer_outlives_a_change_deep_in_a_large_mount(cli, monkeypatch):

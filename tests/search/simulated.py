@@ -14,7 +14,7 @@ VERSIONS = 64
 class SimulatedOracle:
     """`rate_of` gives how often a cell fails, or None for one that is skipped."""
 
-    by_hand = False
+    needs_reboots = False
 
     def __init__(self, rate_of, seed=0, built=()):
         self.rate_of, self.random, self.built = rate_of, random.Random(seed), built

@@ -18,7 +18,9 @@ RESULTS = Path(__file__).with_name("schema_1") / "run/results.json"
 
 
 def results_beside(journal):
-    return format.read(Path(shutil.copy(RESULTS, journal.parent)))
+    return format.read(
+        Path(shutil.copy(RESULTS.parents[1] / "killed/results.json", journal.parent))
+    )
 
 
 def scenario_with(script):

@@ -2,11 +2,15 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
+import pytest
+
 from harness.core.model.scenario import Signature, Success
+from harness.core.serialization import serialize
 from harness.scenario.load import load
-from harness.store import format, search
+from harness.store import folder, format, journal, search
 
 RELEASED = Path(__file__).with_name("schema_1")
 
@@ -61,18 +65,34 @@ def test_results():
 
 def test_the_results_and_journal_of_a_killed_run():
     saved = stored("killed/results.json")["cells"]
-    order, *journal = map(
-        json.loads, (RELEASED / "killed/results.journal").read_text().splitlines()
-    )
+    order, *logged = map(json.loads, (RELEASED / "killed/results.journal").read_text().splitlines())
     found = written_again("killed")
-    assert len(journal) == 2
-    assert_holds(found["cells"], [*saved, *journal])
+    assert len(logged) == 2
+    assert_holds(found["cells"], [*saved, *logged])
     assert found["pending"] == order[len(found["cells"]) :]
 
 
-def test_the_state_of_a_search(tmp_path):
-    shutil.copy(RELEASED / "search" / search.FILE_NAME, tmp_path)
-    search.write(tmp_path, search.read(tmp_path))
-    assert_holds(
-        json.loads((tmp_path / search.FILE_NAME).read_text()), stored("search/search.json")
-    )
+def test_a_killed_run_resumes_from_an_upgraded_journal(tmp_path):
+    shutil.copytree(RELEASED / "killed", tmp_path, dirs_exist_ok=True)
+    before = format.read(tmp_path / "results.json")[0]
+    cells = [cell for cell in before.cells if cell.fingerprint]
+    for _ in range(2):
+        with folder.opened(tmp_path, resume=True) as opened:
+            assert [opened.earlier(cell.fingerprint) for cell in cells] == cells
+        assert format.read(tmp_path / "results.json")[0] == before
+    assert len(journal.read(tmp_path).batches[None]) == len(cells) >= 2
+
+
+@pytest.mark.parametrize("name", ["search/search.json", "../search_schema_1.json"])
+@pytest.mark.parametrize("moved_before_a_kill", [0, 3])
+def test_the_state_of_a_search(tmp_path, name, moved_before_a_kill):
+    shutil.copy(RELEASED / name, tmp_path / search.FILE_NAME)
+    with folder.opened(tmp_path, resume=False) as opened:
+        state = search.read(tmp_path)
+        search.upgraded(opened, replace(state, batches=state.batches[:moved_before_a_kill]))
+    with folder.opened(tmp_path, resume=False) as opened:
+        search.write(tmp_path, search.upgraded(opened, search.read(tmp_path)))
+    written = json.loads((tmp_path / search.FILE_NAME).read_text())
+    assert (written["schema"], written["batches"]) == (2, [])
+    batches = list(map(serialize, journal.read(tmp_path).batches[written["id"]]))
+    assert_holds(written | {"schema": 1, "batches": batches}, stored(name))

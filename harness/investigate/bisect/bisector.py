@@ -45,7 +45,7 @@ class Bisector:
         self._memory = memory = Memory(session, scenario, question, resume)
         here = not session.is_remote
         gpu = next((gpu for host in hosts for gpu in host.gpus), memory.state.gpu) if here else None
-        memory.change(gpu=gpu, by_hand=gpu is not None and "driver" in goal.searched)
+        memory.change(gpu=gpu, needs_reboots=gpu is not None and "driver" in goal.searched)
         batches = memory.batches(hosts, any_driver="driver" in goal.searched)
         tried = ((batch.observed or {}).get("driver") for batch in batches)
         named = (*goal.listed.get("driver", ()), goal.good.get("driver"), goal.bad.get("driver"))
@@ -55,7 +55,7 @@ class Bisector:
             gpu=gpu,
             named=tuple(filter(None, named)),
         )
-        self._oracle = CellOracle(session, scenario, memory, self._drivers, goal)
+        self._oracle = CellOracle(session, scenario, memory.state, self._drivers, goal)
         self._oracle.recall(batches)
         # A metric failure already has repeated rounds and its own test against noise.
         usual = PassRule(question.confidence, scenario.repeat)
@@ -97,7 +97,7 @@ class Bisector:
             for good, bad in (self._goal.ends(*base) for base in self._goal.bases)
             for pin in self._pins([good, bad])
         ]
-        if self._oracle.by_hand:
+        if self._oracle.needs_reboots:
             self._use_the_installed_driver(*pairs[0])
         if not self._names_failure:  # An earlier judge recorded no faults to follow.
             self._oracle.forget_outdated([bad for _, bad in pairs if self._oracle.can_run_now(bad)])
@@ -238,7 +238,7 @@ class Bisector:
         driver = self._drivers.exact(
             end["driver"] or "", cuda, lambda each: self._goal.is_skipped({"driver": each})
         )
-        if self._oracle.by_hand and (refusal := self._drivers.refusal(driver, cuda)):
+        if self._oracle.needs_reboots and (refusal := self._drivers.refusal(driver, cuda)):
             raise BadInput(f"driver {driver} can't be an end: {refusal}")
         return {**end, "driver": driver}
 

@@ -1,6 +1,7 @@
 """Stores a bisection's state between calls, and decides when that state is out of date."""
 
 import contextlib
+import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -25,18 +26,19 @@ class Memory:
     def __init__(
         self, session: Session, scenario: Scenario, question: Question, resume: bool
     ) -> None:
+        self._session = session
         self._folder = session.folder.path
         new = _new_state(session, scenario, question)
         last = None if question.restart else search.read(self._folder)
         last = last and _migrated(last, new, scenario)
-        if last and last.by_hand and not any(host.gpus for host in session.hosts()):
+        if last and last.needs_reboots and not any(host.gpus for host in session.hosts()):
             # No cell runs while the driver is broken, and its variables may be broken with it.
             new = replace(new, environment=last.environment, variables=last.variables)
         aside = () if question.restart else search.previous(self._folder)
         stored = [*filter(None, [last]), *(_migrated(each, new, scenario) for each in aside)]
         old = _state_to_resume(stored, new, resume)
-        if not old and last and _is_kept(last, resume) and (change := _change(last, new)):
-            if last.by_hand and last.batches and not last.finished:
+        if not old and last and last.is_kept(resume) and (change := _change(last, new)):
+            if last.needs_reboots and not last.finished and search.has_answers(self._folder, last):
                 raise BadInput(
                     f"{change}, so new answers would not compare with those so far. "
                     "Undo that, or begin again with --restart"
@@ -47,22 +49,19 @@ class Memory:
             )
         if not (old and old is last and _asks_the_same(old, new)):
             search.set_aside(self._folder)
-        self.state = _continued(old, new) if old else new
+        self.state = _continued(search.upgraded(session.folder, old), new) if old else new
         search.write(self._folder, self.state)
 
     def change(self, **fields: Any) -> None:
         self.state = replace(self.state, **fields)
         search.write(self._folder, self.state)
 
-    def add(self, batch: CellResult) -> None:
-        self.change(batches=(*self.state.batches, batch))
-
     def batches(self, hosts: Sequence[Host], *, any_driver: bool) -> list[CellResult]:
-        """Return the stored batches whose GPU and driver match a current host."""
+        """Return the logged batches whose GPU and driver match a current host."""
         with_gpus = [host for host in hosts if host.gpus]
         return [
             batch
-            for batch in self.state.batches
+            for batch in self._session.batches(self.state.id)
             if not with_gpus or any(_could_be_from(host, batch, any_driver) for host in with_gpus)
         ]
 
@@ -74,12 +73,7 @@ def _state_to_resume(
     holding = [each for each in stored if not _change(each, new)]
     own = [each for each in holding if _asks_the_same(each, new)]
     latest = next(iter(own or holding), None)
-    return latest if latest and _is_kept(latest, resume) else None
-
-
-def _is_kept(state: SearchState, resume: bool) -> bool:
-    """Return whether to reuse a state. A finished one needs `resume`, unless it took reboots."""
-    return resume or state.by_hand or not state.finished
+    return latest if latest and latest.is_kept(resume) else None
 
 
 def _asks_the_same(old: SearchState, new: SearchState) -> bool:
@@ -91,15 +85,9 @@ def _continued(old: SearchState, new: SearchState) -> SearchState:
 
     If the new state lacks its runtime, as when no host answers, keep the old state's details.
     """
-    known = new if new.runtime else old
-    return replace(
-        known,
-        question=new.question,
-        finished=False,
-        gpu=old.gpu,
-        by_hand=old.by_hand,
-        batches=old.batches,
-    )
+    if not new.runtime:
+        return replace(old, question=new.question, finished=False)
+    return replace(new, id=old.id, gpu=old.gpu, needs_reboots=old.needs_reboots)
 
 
 def _new_state(session: Session, scenario: Scenario, question: Question) -> SearchState:
@@ -107,7 +95,9 @@ def _new_state(session: Session, scenario: Scenario, question: Question) -> Sear
     mounts = [listing.digest for listing in scenario.originals.mounts.values()]
     options = [keyed.digest(settings.home, option) for option in settings.engine_options]
     inputs = digest(mounts, settings.base_image, options)
-    state = replace(_code_state(scenario), question=name_of(question), inputs=inputs)
+    state = replace(
+        _code_state(scenario), id=uuid.uuid4().hex, question=name_of(question), inputs=inputs
+    )
     with contextlib.suppress(HarnessError):  # Where no host answers, each cell will say so.
         stamps = session.inherited_variables(scenario)
         variables = {name: stamp[:2] for name, stamp in stamps.items()}
@@ -131,7 +121,7 @@ def _migrated(old: SearchState, new: SearchState, scenario: Scenario) -> SearchS
 
     That judge, and so its hash, used only the last part of an `exception`'s dotted name.
     """
-    if any(batch.judge >= JUDGE for batch in old.batches):
+    if all(batch.judge >= JUDGE for batch in old.batches):
         return old
     failure = tuple(
         replace(each, exception=each.exception and each.exception.rpartition(".")[2])

@@ -14,7 +14,6 @@ from harness.core.model.verdict import Verdict
 from harness.core.text import axes_text, counted
 from harness.investigate.bisect.drivers import MACHINE, Drivers, Waiting
 from harness.investigate.bisect.goal import Goal
-from harness.investigate.bisect.memory import Memory
 from harness.investigate.bisect.record import Record
 from harness.investigate.search.examiner import Seen
 from harness.investigate.triage.neighbours import is_of_the_stack
@@ -22,6 +21,7 @@ from harness.reports.grid import verdict_text
 from harness.running.planning import Planned, Refused
 from harness.running.session import Policy, Session
 from harness.store.scrubbing import real_axes, scrubbed
+from harness.store.search import SearchState
 
 # An interruption loses the current batch, but each batch costs a wait in Slurm's queue.
 _BATCH_ATTEMPTS, _BATCH_SECONDS = 20, 600
@@ -39,16 +39,16 @@ class CellOracle:
         self,
         session: Session,
         scenario: Scenario,
-        memory: Memory,
+        state: SearchState,
         drivers: Drivers,
         goal: Goal,
     ) -> None:
-        self.by_hand = memory.state.by_hand
+        self.needs_reboots = state.needs_reboots
         # Axes that the search added, to separate them from the framework.
         self.added_axes: tuple[str, ...] = ()
         self._session = session
         self._scenario = scenario
-        self._memory = memory
+        self._policy = Policy(search=state.id)
         self._drivers = drivers
         self._goal = goal
         self._plans: dict[Key, Planned | Refused] = {}
@@ -58,6 +58,8 @@ class CellOracle:
         self._with_repeat = cache(lambda n: replace(scenario, repeat=n, stops_at_a_failure=True))
 
     def recall(self, batches: Sequence[CellResult]) -> None:
+        """Take over the batches that the session logged for this search in earlier commands."""
+        batches = [batch for batch in batches if not self._wrong_driver(batch)]
         last = {batch.id: batch for batch in batches}
         for batch in batches:
             # A cell that gave no answer gets another try, unless that costs a reboot.
@@ -126,7 +128,7 @@ class CellOracle:
         return record.seen if record else Seen()
 
     def can_run_now(self, cell: Axes) -> bool:
-        return not self.by_hand or self._drivers.is_installed(cell["driver"] or "")
+        return not self.needs_reboots or self._drivers.is_installed(cell["driver"] or "")
 
     def is_built(self, cell: Axes) -> bool:
         return self._session.is_built(Cell(self._scenario, cell))
@@ -144,7 +146,6 @@ class CellOracle:
             record.add(self._session.run([record.plan], Policy(self._title(cell)))[0])
         elif not (is_new and record.batches):
             record.add(batch := self._run_batch(record, record.plan, most))
-            self._memory.add(batch)
             self._publish(record)
             where = f" on {batch.host}" if batch.host else ""
             said = f"{self._title(cell)}: {verdict_text(record.result)}{where}"
@@ -184,13 +185,16 @@ class CellOracle:
         scenario = self._scenario
         scenario = scenario if scenario.has_metric_failure else self._with_repeat(attempts)
         cell = Cell(scenario, plan.cell.axes, self.added_axes)
-        [batch] = self._session.run([replace(plan, cell=cell)], Policy(records=False))
-        wanted, actual = cell.axes.get("driver") or "", (batch.observed or {}).get("driver")
+        [batch] = self._session.run([replace(plan, cell=cell)], self._policy)
+        reason = self._wrong_driver(batch)
+        return plan.result(Verdict.UNTESTED, reason=reason) if reason else batch
+
+    def _wrong_driver(self, batch: CellResult) -> str | None:
+        """Return why a batch does not count, if it ran on another release of the driver."""
+        wanted, actual = batch.axes.get("driver") or "", (batch.observed or {}).get("driver")
         if "driver" in self._goal.searched and actual and self._drivers.is_another(wanted, actual):
-            return plan.result(
-                Verdict.UNTESTED, reason=f"no host has {wanted} itself, only {actual}"
-            )
-        return batch
+            return f"no host has {wanted} itself, only {actual}"
+        return None
 
     def _record_of(self, plan: Planned | Refused) -> Record:
         record = Record(plan, self._followed)

@@ -40,7 +40,7 @@ class Seen:
 
 class Oracle(Protocol):
     # Whether the user has to change the machine between cells.
-    by_hand: bool
+    needs_reboots: bool
 
     def seen(self, cell: Axes) -> Seen: ...
 
@@ -86,7 +86,7 @@ class Examiner:
         """
         if not self.seen(cell).is_untried and not self.oracle.can_run_now(cell):
             return self.seen(cell).fails
-        if not self.oracle.by_hand or self._pass_rule.confidence is None:
+        if not self.oracle.needs_reboots or self._pass_rule.confidence is None:
             return self._try(cell, self._attempts_for(_MISS_DURING_SEARCH))
         miss = (1 - self._pass_rule.confidence) / _MARGIN_FOR_ONE_VISIT
         least = 1 if self._failing else _ATTEMPTS_WITH_NO_RATE

@@ -89,6 +89,6 @@ class Line:
         """
         oracle, middle = self._examiner.oracle, (len(cells) - 1) / 2
         outwards = [cells[n] for n in sorted(range(len(cells)), key=lambda n: abs(n - middle))]
-        runnable = filter(oracle.can_run_now, outwards if oracle.by_hand else ())
+        runnable = filter(oracle.can_run_now, outwards if oracle.needs_reboots else ())
         built = filter(oracle.is_built, outwards[: len(cells) // 2 + 1])
         return next(itertools.chain(runnable, built), outwards[0])

@@ -41,9 +41,9 @@ class Attempts:
         Stop early only if further attempts could not run either. `references` holds the output to
         compare with, by the position of its entry in `failure`.
         """
-        plan = prepared.plan
+        plan, source = prepared.plan, prepared.plan.cell.source
         case = Case(
-            plan.cell.scenario,
+            replace(plan.cell.scenario, files=source.files, command=source.command),
             plan.request,
             plan.stack,
             prepared.built.description,
@@ -129,7 +129,7 @@ def demand_of(prepared: PreparedCell, references: Sequence[PreparedCell]) -> Dem
     """Return the most time, GPUs and memory that a cell and its references can need."""
     scenario, cells = prepared.plan.cell.scenario, [prepared, *references]
     # Add one round for a warm-up, or for the second run of a CPU control.
-    rounds = max(scenario.repeat, metrics.MOST_ROUNDS if scenario.is_measured else 1) + 1
+    rounds = max(prepared.plan.cell.repeat, metrics.MOST_ROUNDS if scenario.is_measured else 1) + 1
     compiling = sum(any(placement.needs_warm_up(t.plan.stack, g) for g in t.gpus) for t in cells)
     seconds = len(cells) * rounds * (scenario.timeout + _SETTING_UP_SECONDS)
     # A CPU cell that names a driver or a GPU needs one GPU to see the node's driver.
@@ -152,7 +152,7 @@ def code_job(cell: Cell, device: Device, defaults: Mapping[str, str]) -> Job:
     return Job(
         command=cell.command,
         timeout=scenario.timeout,
-        files=scenario.files,
+        files=cell.source.files,
         env={**defaults, **scenario.env, **given, **where},
         passed=tuple(name for name in passed if name not in given),
         network=scenario.network,
@@ -182,7 +182,7 @@ def _control_limit(prepared: PreparedCell) -> float | None:
 
 
 def _probed_job(prepared: PreparedCell) -> Job:
-    scenario = prepared.plan.cell.scenario
+    scenario, experiment = prepared.plan.cell.scenario, prepared.plan.cell.variation.experiment
     return replace(
         _job_of(prepared),
         timeout=_control_limit(prepared) or scenario.timeout,
@@ -196,6 +196,6 @@ def _probed_job(prepared: PreparedCell) -> Job:
             identity.watched_modules(prepared.plan.request, prepared.built.description)
         ),
         framework=prepared.built.description.framework,
-        adjustment="without_cudnn" if scenario.experiment == "without_cudnn" else None,
+        adjustment=experiment if experiment == "without_cudnn" else None,
         prefix=prepared.built.description.prefix,
     )

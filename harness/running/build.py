@@ -74,7 +74,7 @@ def job_of(plan: Planned, defaults: Mapping[str, str]) -> Job:
         ),
         timeout=_SECONDS,
         passed=tuple(name for name in passed if name not in given),
-        files={name: path for name, path in scenario.files.items() if isinstance(path, Path)},
+        files={name: path for name, path in cell.source.files.items() if isinstance(path, Path)},
         env={**defaults, **scenario.env, **given},
         network=not scenario.untrusted,
         author=scenario.author,
@@ -83,7 +83,7 @@ def job_of(plan: Planned, defaults: Mapping[str, str]) -> Job:
 
 def in_workspace(
     job: Job,
-    scenario: Scenario,
+    cell: Cell,
     workspace: Workspace,
     built: Built,
     inherited: Mapping[str, str],
@@ -94,9 +94,9 @@ def in_workspace(
     The id changes with the stack, the build commands, their variables and the source files.
     """
     ambient = {name: value for name, value in inherited.items() if name not in _VOLATILE_VARIABLES}
-    read = _read_by_build(scenario, ambient | {name: os.environ[name] for name in job.passed})
+    read = _read_by_build(cell, ambient | {name: os.environ[name] for name in job.passed})
     # A renewed token does not change the id, unless a build file names its variable.
-    named = pass_env.names(scenario, by_any_wildcard=False)
+    named = pass_env.names(cell.scenario, by_any_wildcard=False)
     private = [n for n in named if n in job.passed and not is_secret(n, os.environ[n])]
     private += [n for n in read if n in job.passed or is_secret(n, os.getenv(n, ""))]
     variables = {**read, **{n: keyed.digest(home, os.environ[n]) for n in private}, **job.env}
@@ -130,15 +130,15 @@ def _axis_variables_for_build(cell: Cell) -> dict[str, str | None]:
     """
     given = {name: value for axis, value in cell.axes.items() if (name := variable_of(axis))}
     others = {n: value for n, value in given.items() if not _FOR_RUNNING.fullmatch(n)}
-    return others | _read_by_build(cell.scenario, given)
+    return others | _read_by_build(cell, given)
 
 
-def _read_by_build(scenario: Scenario, given: Mapping[str, str | None]) -> dict[str, str | None]:
+def _read_by_build(cell: Cell, given: Mapping[str, str | None]) -> dict[str, str | None]:
     """Return the variables in `given` that compilers read or that the build's files name."""
-    texts = ["\n".join(scenario.build)]
+    texts = ["\n".join(cell.scenario.build)]
     texts += [
         path.read_text(errors="replace")
-        for name, path in scenario.files.items()
+        for name, path in cell.source.files.items()
         if given and isinstance(path, Path) and (_BUILD_FILE.search(name) or name in texts[0])
         if path.is_file() and path.stat().st_size < 1 << 20
     ]

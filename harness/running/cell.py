@@ -139,7 +139,8 @@ class CellRunner:
         scenario = plan.cell.scenario
         device, host, gpus = self._where(plan)
         is_control = device != scenario.device
-        if scenario.device == "cpu" and not scenario.experiment and _needs_gpu_memory(scenario):
+        experiment = plan.cell.variation.experiment
+        if scenario.device == "cpu" and not experiment and _needs_gpu_memory(scenario):
             raise Unavailable("`peak_gpu_mib` can't be measured on the CPU")
         others = references.plans_of(self._context, self._runtime.stack_for, plan.cell)
         key = self._fingerprint(plan, others, host, gpus)
@@ -217,7 +218,7 @@ class CellRunner:
         if cell.scenario.is_measured and not prepared.is_control:
             return self._measured(prepared, others, outputs)
         tally = Tally(self._folder, prepared)
-        count = cell.scenario.repeat if device == cell.scenario.device else 1
+        count = cell.repeat if device == cell.scenario.device else 1
         with self._context.progress.doing(f"Running {axes_text(cell.axes)}", announce=False):
             tally.take(self._attempts.run(prepared, count, outputs))
         return tally.result()

@@ -67,7 +67,7 @@ def log_heading(prepared: PreparedCell) -> str:
     passed = Judgement(Verdict.PASSED)
     built = build and build.exit_code == 0 and log_entry(prepared, "build", build, passed)
     return (
-        f"scenario: {cell.scenario.name}\n"
+        f"scenario: {cell.name}\n"
         f"cell:     {axes_text(cell.axes)}\n"
         f"stack:    {prepared.plan.stack.label} ({prepared.plan.stack.id})\n"
         f"device:   {prepared.device}\n"

@@ -1,19 +1,17 @@
 """Hashes everything that a cell's result depends on, so that `--resume` reuses no stale result.
 
-Scenario keys that are not set are left out, so that adding a key to the format invalidates no
-stored result.
+Saved bisections hold the fingerprint of their scenario, and some of their answers cost reboots, so
+it must stay the same from release to release. That is why keys that are not set are left out.
 """
 
 import contextlib
-import hashlib
 import itertools
 import os
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
-from harness.core.files import digest, sha256_of
+from harness.core.files import digest
 from harness.core.model.host import Gpu
-from harness.core.model.scenario import Mount, Scenario, Signature
+from harness.core.model.scenario import FOLDER_STAMP, Mount, Scenario, Signature
 from harness.core.model.stack import Requirements
 from harness.core.model.verdict import JUDGE
 from harness.core.serialization import serialize
@@ -57,10 +55,13 @@ def of_cell(
     plans: Sequence[Planned], scenario: str, recipe: str, driver: str | None, gpus: Sequence[Gpu]
 ) -> str:
     """Return a cell's fingerprint. `plans` holds the cell's plan, then those of its references."""
-    cells = [(plan.cell.id, plan.stack.id) for plan in plans]
+    cell = plans[0].cell
+    cells = [(plan.cell.id, plan.stack.id) for plan in plans]  # An id covers any other source.
+    how = [cell.repeat, cell.variation.stops_at_a_failure, cell.variation.experiment]
     # Unlike the scenario's fingerprint, these digests cover every file of a mount.
-    mounts = [listing.digest for listing in plans[0].cell.scenario.originals.mounts.values()]
-    return digest(cells, scenario, recipe, driver, sorted(gpu.name for gpu in gpus), JUDGE, *mounts)
+    mounts = [listing.digest for listing in cell.scenario.originals.mounts.values()]
+    models = sorted(gpu.name for gpu in gpus)
+    return digest(cells, how, scenario, recipe, driver, models, JUDGE, mounts)
 
 
 def _requirements(scenario: Scenario) -> object:
@@ -80,15 +81,10 @@ def _signature(signature: Signature) -> object:
 
 
 def _files(scenario: Scenario) -> object:
+    stamps = scenario.source.stamps
     if scenario.snapshot:
-        return project.without_git_internals(project.stamps_of(scenario))
-    return {name: _content(source) for name, source in scenario.files.items()}
-
-
-def _content(source: Path | bytes) -> str | None:
-    if isinstance(source, bytes):
-        return hashlib.sha256(source).hexdigest()
-    return None if source.is_dir() else sha256_of(source)
+        return project.without_git_internals(stamps)
+    return {name: None if stamp == FOLDER_STAMP else stamp for name, stamp in stamps.items()}
 
 
 def _mounted(mount: Mount) -> object:

@@ -31,7 +31,7 @@ class Measurement:
     _needs_a_warm_attempt: bool = False
 
     def run(self) -> CellResult:
-        tally, repeat = self.tally, self.tally.prepared.plan.cell.scenario.repeat
+        tally, repeat = self.tally, self.tally.prepared.plan.cell.repeat
         least = max(repeat, metrics.LEAST_ROUNDS) if self.rules else repeat
         findings: list[metrics.Finding] = []
         for number in range(max(least, metrics.MOST_ROUNDS) + 1):

@@ -29,6 +29,10 @@ class Planned:
     request: StackRequest
     stack: Stack
 
+    def varied(self, **changes: Any) -> "Planned":
+        """Return the plan of the same cell on the same stack, with its `Variation` changed."""
+        return replace(self, cell=self.cell.varied(**changes))
+
     def result(self, verdict: Verdict | None, **fields: Any) -> CellResult:
         return _result(self.cell, self.stack, verdict, **fields)
 
@@ -136,12 +140,12 @@ def as_plan(plans: Sequence[Planned | Refused]) -> Results:
 def with_facts(results: Results, plans: Sequence[Planned | Refused]) -> Results:
     """Return the results with the scenarios, locks and download size of these plans."""
     stacks = stacks_of(plans)
-    scenarios = dict.fromkeys(plan.cell.scenario for plan in plans)
+    scenarios = {plan.cell.name: plan.cell.scenario for plan in plans}
     return replace(
         results,
         scenarios=tuple(
-            ScenarioFacts(s.name, *scrubbed((s.description, s.report)), s.is_measured, s.arguments)
-            for s in scenarios
+            ScenarioFacts(name, *scrubbed((s.description, s.report)), s.is_measured, s.arguments)
+            for name, s in scenarios.items()
         ),
         locks={stack.id: _lock(stack) for stack in stacks},
         download_bytes=download_bytes(stacks),
@@ -181,7 +185,7 @@ def _result(cell: Cell, stack: Stack | None, verdict: Verdict | None, **fields: 
         rule = rule or rule_that_may_fit(cell)
     fields["notes"] = (*_pins_not_met(relaxed), *fields.get("notes", ()))
     result = CellResult(
-        scenario=cell.scenario.name,
+        scenario=cell.name,
         id=cell.id,
         axes=axes_of(cell),
         verdict=verdict,

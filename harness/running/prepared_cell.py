@@ -44,8 +44,8 @@ class PreparedCell:
     @property
     def is_control(self) -> bool:
         """Return whether this is a CPU control: code that is meant for a GPU, run on the CPU."""
-        scenario = self.plan.cell.scenario
-        return self.device != scenario.device or scenario.experiment == "cpu"
+        cell = self.plan.cell
+        return self.device != cell.scenario.device or cell.variation.experiment == "cpu"
 
 
 class CellPreparer:
@@ -72,7 +72,7 @@ class CellPreparer:
         variables = {}
         if scenario.toolkit and found.nvcc and found.cuda_home:
             variables = toolkit.variables(plan.stack, found.nvcc, found.cuda_home, gpus)
-        workspace = project.workspace_of(scenario, plan.stack, self._jobs)
+        workspace = project.workspace_of(plan.cell, plan.stack, self._jobs)
         prepared = PreparedCell(plan, built, device, host, gpus, variables, workspace)
         return (
             self._with_project_built(prepared, workspace)
@@ -85,7 +85,7 @@ class CellPreparer:
         cell = prepared.plan.cell
         job = build.job_of(prepared.plan, prepared.variables)
         inherited, home = self._runtime.inherited(), self._context.settings.home
-        job = build.in_workspace(job, cell.scenario, workspace, prepared.built, inherited, home)
+        job = build.in_workspace(job, cell, workspace, prepared.built, inherited, home)
         job = replace(
             job,
             env={

@@ -1,6 +1,5 @@
 """Freezes a scenario's files at the start of a run, and chooses the workspaces for its attempts."""
 
-import hashlib
 import os
 import shutil
 from collections import Counter
@@ -11,13 +10,12 @@ from pathlib import Path
 from harness.core.errors import BadInput
 from harness.core.files import digest, sha256_of
 from harness.core.model.attempt import Workspace
-from harness.core.model.scenario import Originals, Scenario, Snapshot
+from harness.core.model.scenario import FOLDER_STAMP, Cell, Originals, Scenario, Snapshot
 from harness.core.model.stack import Stack
 from harness.running import originals
 
 _SMALL_BYTES, _SMALL_FILES = 64 << 20, 5000
 LARGE_BYTES = 1 << 30  # A project this large has one copy, which attempts use in turn.
-_FOLDER = "folder"
 # Only these files of .git count, since Git rewrites the others even when no source has changed.
 _GIT_REFS = (".git/HEAD", ".git/packed-refs", ".git/refs/heads/", ".git/refs/tags/")
 
@@ -56,7 +54,7 @@ def _copy(
     stats = {name: path.stat() for name, path in paths.items() if not path.is_dir()}
     # A folder's entry only records that it exists, so any folder that lasts can be its source.
     files = {**scenario.files, **dict.fromkeys(paths.keys() - stats.keys(), folder)}
-    stamps, in_place, size, is_small = {folder: _FOLDER}, {}, 0, True
+    stamps, in_place, size, is_small = {folder: FOLDER_STAMP}, {}, 0, True
     for count, name in enumerate(_smallest_folders_first(stats), 1):
         path, stat = paths[name], stats[name]
         size += stat.st_size
@@ -82,14 +80,6 @@ def _smallest_folders_first(stats: Mapping[str, os.stat_result]) -> list[str]:
     )
 
 
-def stamps_of(scenario: Scenario) -> dict[str, str]:
-    known = scenario.snapshot.stamps if scenario.snapshot else {}
-    return {
-        name: hashlib.sha256(source).hexdigest() if isinstance(source, bytes) else known[source]
-        for name, source in scenario.files.items()
-    }
-
-
 def without_git_internals(stamps: Mapping[str, str]) -> dict[str, str]:
     """Return the stamps without the files in .git, except those that name the commit and tags."""
     return {name: stamp for name, stamp in stamps.items() if _matters(name)}
@@ -107,12 +97,12 @@ def is_kept(scenario: Scenario) -> bool:
     return scenario.snapshot is not None and (scenario.has_build or not scenario.snapshot.is_small)
 
 
-def workspace_of(scenario: Scenario, stack: Stack, jobs: int) -> Workspace | None:
-    snapshot = scenario.snapshot
+def workspace_of(cell: Cell, stack: Stack, jobs: int) -> Workspace | None:
+    scenario, snapshot = cell.scenario, cell.scenario.snapshot
     if snapshot is None or not is_kept(scenario):
         return None
     # A build contains absolute paths, so it must be used in the folder where it was made.
     kinds = [stack.id] if scenario.has_build else [str(number) for number in range(jobs)]
     owner = str(scenario.project or scenario.path.resolve())
     places = [digest(owner, kind) for kind in (["0"] if snapshot.size >= LARGE_BYTES else kinds)]
-    return Workspace(tuple(places), stamps_of(scenario))
+    return Workspace(tuple(places), cell.source.stamps)

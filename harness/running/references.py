@@ -4,6 +4,7 @@ A reference cell need not be in the matrix.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from harness.core.context import Context
 from harness.core.errors import HarnessError, Lost, Unavailable
@@ -24,9 +25,9 @@ def cells_of(cell: Cell) -> dict[int, Cell]:
     cells = {}
     for position, signature in enumerate(cell.scenario.failure):
         if axes := signature.reference:
-            dropped = cell.tied_to_the_release if cell.framework in axes else ()
+            dropped = cell.variation.tied_to_the_release if cell.framework in axes else ()
             shared = {axis: value for axis, value in cell.axes.items() if axis not in dropped}
-            cells[position] = Cell(cell.scenario, {**shared, **axes})
+            cells[position] = replace(cell, axes={**shared, **axes})
     return cells
 
 

@@ -42,7 +42,7 @@ class Tally:
         """Return whether the cell has failed in a way that makes further attempts pointless."""
         failed = any(each.verdict is not Verdict.PASSED for each in self.judgements)
         unbuilt = self.prepared.build and self.prepared.build.exit_code != 0
-        return failed and bool(unbuilt or self.prepared.plan.cell.scenario.stops_at_a_failure)
+        return failed and bool(unbuilt or self.prepared.plan.cell.variation.stops_at_a_failure)
 
     def add(self, attempt: Attempt, judgement: Judgement, *, is_cold: bool = False) -> None:
         """Record an attempt and write it to the log.

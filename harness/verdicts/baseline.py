@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection
 from dataclasses import replace
 
+from harness.core.diff import differences
 from harness.core.model.axes import STACK_AXES
 from harness.core.model.result import FAILING, Baseline, CellResult, Change, Earlier, Results
 from harness.core.model.verdict import Verdict
@@ -52,7 +53,9 @@ def compared_cell(results: Results, cell: CellResult, baseline: Results) -> Cell
     old = baseline.by_key.get(cell.key)
     if old is None:
         return replace(cell, baseline=Earlier("new"))
-    found = differences(parts(baseline, old), parts(results, cell))
+    before, after = parts(baseline, old), parts(results, cell)
+    # If either cell had no stack, everything would differ.
+    found = tuple(differences(before, after)) if before and after else ()
     tests = _changed_tests(old, cell)
     reason = old.reason if not tests and has_another_error(old, cell) else None
     change = _change(old.verdict, cell.verdict, bool(tests) or reason is not None)
@@ -123,11 +126,7 @@ def differing_tests(old: CellResult, new: CellResult) -> list[Change]:
 
     Tests that are missing from `new` come last, since one crash can remove many.
     """
-    changes = [
-        Change(test, old.tests.get(test), new.tests.get(test))
-        for test in {**old.tests, **new.tests}
-        if old.tests.get(test) != new.tests.get(test)
-    ]
+    changes = differences(old.tests, new.tests)
     return sorted(changes, key=lambda change: (change.after not in FAILING, change.after is None))
 
 
@@ -145,16 +144,3 @@ def parts(results: Results, cell: CellResult) -> dict[str, str]:
     found |= {fact: seen.get(fact) for fact in _OF_THE_MACHINE}
     found |= {name: packages[name] for name in sorted(packages) if not found.get(name)}
     return {name: str(version) for name, version in found.items() if version}
-
-
-def differences(before: dict[str, str], after: dict[str, str]) -> tuple[Change, ...]:
-    """Return the versions that differ between two results of `parts`.
-
-    Return nothing if either side is empty: that cell had no stack, so everything would differ.
-    """
-    names = {**before, **after} if before and after else {}
-    return tuple(
-        Change(name, before.get(name), after.get(name))
-        for name in names
-        if before.get(name) != after.get(name)
-    )

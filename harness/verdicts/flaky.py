@@ -3,11 +3,62 @@
 import itertools
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from harness.core.model.scenario import Scenario
 from harness.core.model.verdict import Verdict
 
 CONFIDENCE = 0.95
+_MARGIN = 2  # for a rate that is known from a few failures only
+
+
+@dataclass(frozen=True)
+class Rate:
+    """The attempts of the cells that are known to have a failure.
+
+    The first failure is left out, since it is why anyone looked.
+    """
+
+    failures: int
+    passes: int
+
+    def chances_of_missing(self) -> Iterator[float]:
+        """Yield the probability that such a cell passes 0, 1, 2 and more attempts in a row.
+
+        The prior on the rate is uniform.
+        """
+        chance = 1.0
+        for count in itertools.count(1):
+            yield chance
+            chance *= (self.passes + count) / (self.passes + self.failures + count + 1)
+
+
+@dataclass(frozen=True)
+class PassRule:
+    """Decides how many passes in a row show that a cell lacks a failure, for every command.
+
+    The risk of a false pass is shared among `cells`, the number of cells that might give one.
+    """
+
+    confidence: float | None = CONFIDENCE  # None assumes that the failure is not flaky
+    least: int = 1
+    most: int = 1000
+
+    def attempts(self, rate: Rate | None, cells: int) -> int:
+        return self.attempts_at_risk(rate, (1 - (self.confidence or 0)) / cells / _MARGIN)
+
+    def attempts_at_risk(self, rate: Rate | None, risk: float) -> int:
+        """Return the fewest passes that a cell with the failure gives with at most this chance."""
+        if self.confidence is None or rate is None:
+            return self.least
+        chances = enumerate(rate.chances_of_missing())
+        return max(next(n for n, left in chances if left <= risk or n == self.most), self.least)
+
+    def confidence_after(self, passes: int, rate: Rate | None, cells: int) -> float | None:
+        if self.confidence is None or rate is None:
+            return None
+        miss = next(itertools.islice(rate.chances_of_missing(), passes, None))
+        return max(1 - _MARGIN * cells * miss, 0)
 
 
 def rate_ruled_out(clean: int) -> float:
@@ -34,25 +85,3 @@ def ruled_out_text(clean: int) -> str:
     rate = math.ceil(rate_ruled_out(clean) * 1000 - 1e-6) / 10
     shown = f"{math.ceil(rate) if rate >= 10 else rate:g}%"
     return f"{attempts} out a failure rate above {shown}, with {CONFIDENCE:.0%} confidence"
-
-
-def chance_of_missing(clean: int, failures: int, passes: int) -> float:
-    """Return the probability that a cell which has the failure passes `clean` attempts in a row.
-
-    `failures` and `passes` count the attempts of the cells that are known to have the failure.
-    Leave the first failure out, since it is why anyone looked. The prior on the rate is uniform.
-    """
-    return next(itertools.islice(_chances(failures, passes), clean, None))
-
-
-def attempts_for(chance: float, failures: int, passes: int, most: int) -> int:
-    """Return the fewest attempts, up to `most`, that bring `chance_of_missing` to `chance`."""
-    chances = enumerate(_chances(failures, passes))
-    return next(count for count, left in chances if left <= chance or count == most)
-
-
-def _chances(failures: int, passes: int) -> Iterator[float]:
-    chance = 1.0
-    for count in itertools.count(1):
-        yield chance
-        chance *= (passes + count) / (passes + failures + count + 1)

@@ -5,8 +5,9 @@ import random
 from dataclasses import replace
 
 from harness.investigate.search.ends import check_ends
-from harness.investigate.search.examiner import Examiner, PassRule, Seen
+from harness.investigate.search.examiner import Examiner, Seen
 from harness.investigate.search.isolate import isolate
+from harness.verdicts.flaky import PassRule
 
 VERSIONS = 64
 

@@ -5,10 +5,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from harness.investigate.search.examiner import Examiner, PassRule
+from harness.investigate.search.examiner import Examiner
 from harness.investigate.search.isolate import isolate
 from harness.investigate.search.line import Line
 from harness.verdicts import flaky
+from harness.verdicts.flaky import PassRule
 from tests.search.simulated import SimulatedOracle, bisect, flaky_searches, tuned_attempts, values
 
 STEADY = PassRule(None)

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import hashlib
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
-from harness.core.files import digest
+from harness.core.files import digest, sha256_of
 from harness.core.model.axes import FRAMEWORKS, Axes, Device
 from harness.core.model.stack import LockFile, Requirements
 from harness.core.model.verdict import Verdict
@@ -18,6 +19,7 @@ from harness.core.model.verdict import Verdict
 Experiment = Literal["cpu", "without_cudnn"]
 BUILT_IN_METRICS = ("seconds", "peak_host_mib", "peak_gpu_mib")
 PARAMETER = re.compile(r"\{params\.([^{}]*)\}")
+FOLDER_STAMP = "folder"
 
 
 @dataclass(frozen=True)
@@ -112,6 +114,26 @@ class Snapshot:
     is_small: bool  # small enough to be sent whole with each attempt
 
 
+@dataclass(frozen=True, eq=False)
+class Source:
+    """The code that a cell runs. Files on disk must not change while a cell uses them."""
+
+    # By their path in an attempt's folder. A project's build gets only those that are on disk.
+    files: Mapping[str, Path | bytes]
+    command: tuple[str, ...]
+    known_stamps: Mapping[Path, str] = field(default_factory=dict)  # These files need no hashing.
+
+    @cached_property
+    def stamps(self) -> dict[str, str]:
+        """Return, for each file's name, a text that changes whenever the file does."""
+        return {name: self._stamp(file) for name, file in self.files.items()}
+
+    def _stamp(self, file: Path | bytes) -> str:
+        if isinstance(file, bytes):
+            return hashlib.sha256(file).hexdigest()
+        return self.known_stamps.get(file) or (FOLDER_STAMP if file.is_dir() else sha256_of(file))
+
+
 @dataclass(frozen=True)
 class Listing:
     """The state of a mount's files at one moment."""
@@ -176,8 +198,6 @@ class Scenario:
     untrusted: bool = False
     setup: tuple[str, ...] = ()
     base_image: str | None = None
-    experiment: Experiment | None = None
-    stops_at_a_failure: bool = False  # set where `repeat` only serves to confirm a pass
     project: Path | None = None  # its files are among `files`
     snapshot: Snapshot | None = None  # only where there is a `project` or a build
     originals: Originals = field(default_factory=Originals)
@@ -196,6 +216,10 @@ class Scenario:
     notices: tuple[str, ...] = ()  # shown once, before the run
     arguments: tuple[str, ...] = ()  # the `harness run` arguments that select this scenario
     lock: LockFile | None = None
+
+    @cached_property
+    def source(self) -> Source:
+        return Source(self.files, self.command, self.snapshot.stamps if self.snapshot else {})
 
     @property
     def author(self) -> Literal["user", "stranger"]:
@@ -227,16 +251,46 @@ class Scenario:
 
 
 @dataclass(frozen=True)
-class Cell:
-    scenario: Scenario
-    axes: Axes
+class Variation:
+    """How an investigation wants a cell to be run, where that differs from its scenario."""
+
+    name: str = ""  # gives the cell an id of its own, as `source` also does
+    source: Source | None = None
+    repeat: int | None = None
+    stops_at_a_failure: bool = False  # set where `repeat` only serves to confirm a pass
+    experiment: Experiment | None = None
     # Axes that a search set to match this cell's framework release. A reference cell with another
     # release drops them.
     tied_to_the_release: tuple[str, ...] = ()
 
+
+@dataclass(frozen=True)
+class Cell:
+    scenario: Scenario
+    axes: Axes
+    variation: Variation = Variation()
+
+    def varied(self, **changes: Any) -> Cell:
+        """Return the same cell, with these fields of its `Variation` changed."""
+        return replace(self, variation=replace(self.variation, **changes))
+
     @cached_property
     def id(self) -> str:
-        return digest(self.scenario.name, dict(self.axes))
+        other = self.variation.source
+        return digest(self.name, dict(self.axes), *([other.command, other.stamps] if other else []))
+
+    @property
+    def name(self) -> str:
+        """Return the name of the scenario that results list this cell under."""
+        return self.scenario.name + (f": {self.variation.name}" if self.variation.name else "")
+
+    @property
+    def source(self) -> Source:
+        return self.variation.source or self.scenario.source
+
+    @property
+    def repeat(self) -> int:
+        return self.variation.repeat or self.scenario.repeat
 
     @property
     def key(self) -> tuple[str, Device]:
@@ -249,11 +303,11 @@ class Cell:
 
     @property
     def command(self) -> tuple[str, ...]:
-        """Return the scenario's command with this cell's parameters filled in."""
+        """Return the command with this cell's parameters filled in."""
         values = {name.lower(): value or "" for name, value in self.group("params").items()}
         return tuple(
             PARAMETER.sub(lambda found: values.get(found[1].lower(), found[0]), word)
-            for word in self.scenario.command
+            for word in self.source.command
         )
 
     def group(self, name: str) -> dict[str, str | None]:

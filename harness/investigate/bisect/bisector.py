@@ -17,7 +17,7 @@ from harness.investigate.bisect.memory import Memory
 from harness.investigate.bisect.oracle import CellOracle, NoHostLeft
 from harness.investigate.bisect.separate import blames_idle_cudnn, separate
 from harness.investigate.search.ends import check_ends
-from harness.investigate.search.examiner import Examiner, PassRule
+from harness.investigate.search.examiner import Examiner
 from harness.investigate.search.isolate import Culprit, isolate
 from harness.investigate.search.line import Line
 from harness.running.session import Session
@@ -58,8 +58,8 @@ class Bisector:
         self._oracle = CellOracle(session, scenario, memory.state, self._drivers, goal)
         self._oracle.recall(batches)
         # A metric failure already has repeated rounds and its own test against noise.
-        usual = PassRule(question.confidence, scenario.repeat)
-        self._pass_rule = PassRule(None) if scenario.has_metric_failure else usual
+        usual = flaky.PassRule(question.confidence, scenario.repeat)
+        self._pass_rule = flaky.PassRule(None) if scenario.has_metric_failure else usual
         self._examiner = Examiner(self._oracle, self._pass_rule)
         self._decisive: list[Axes] = []  # the cells that the outcome rests on
         self._lines: list[tuple[str, list[Axes]]] = []  # each searched axis, with its cells

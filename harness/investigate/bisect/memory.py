@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from harness.catalog.drivers import plain_name
+from harness.core.diff import differences
 from harness.core.errors import BadInput, HarnessError
 from harness.core.files import digest
 from harness.core.model.host import Host
@@ -111,7 +112,7 @@ def _code_state(scenario: Scenario) -> SearchState:
     scenario = replace(scenario, repeat=1)
     if scenario.snapshot is None:
         return SearchState(fingerprint.of_scenario(scenario))
-    stamps = project.without_git_internals(project.stamps_of(scenario))
+    stamps = project.without_git_internals(scenario.source.stamps)
     files = {name: stamp for name, stamp in stamps.items() if not name.endswith(_LEFT_BY_REBOOTS)}
     return SearchState(fingerprint.of_scenario(replace(scenario, files={})), files=files)
 
@@ -147,9 +148,9 @@ def _change(old: SearchState, new: SearchState) -> str | None:
 
 
 def _first_difference(old: Mapping[str, str], new: Mapping[str, str]) -> str | None:
-    for name, _ in sorted(old.items() ^ new.items()):
-        how = "is new" if name not in old else "has changed" if name in new else "is gone"
-        return f"`{name}` {how}"
+    for change in sorted(differences(old, new), key=lambda change: change.name):
+        how = "is gone" if not change.after else "has changed" if change.before else "is new"
+        return f"`{change.name}` {how}"
     return None
 
 

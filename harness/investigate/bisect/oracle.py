@@ -2,8 +2,6 @@
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import cache
 
 from harness.core.errors import HarnessError, Unavailable
 from harness.core.files import digest
@@ -55,7 +53,6 @@ class CellOracle:
         self._records: dict[Key, Record] = {}
         self._by_stack: dict[str, Record] = {}
         self._followed: set[str] = set()  # shared with every record
-        self._with_repeat = cache(lambda n: replace(scenario, repeat=n, stops_at_a_failure=True))
 
     def recall(self, batches: Sequence[CellResult]) -> None:
         """Take over the batches that the session logged for this search in earlier commands."""
@@ -182,10 +179,10 @@ class CellOracle:
         seconds = record.batches[-1].metrics.get("seconds") if record.batches else None
         fitting = int(_BATCH_SECONDS / (seconds or _BATCH_SECONDS / _BATCH_ATTEMPTS))
         attempts = max(min(most, fitting, _BATCH_ATTEMPTS), 1)
-        scenario = self._scenario
-        scenario = scenario if scenario.has_metric_failure else self._with_repeat(attempts)
-        cell = Cell(scenario, plan.cell.axes, self.added_axes)
-        [batch] = self._session.run([replace(plan, cell=cell)], self._policy)
+        plan = plan.varied(tied_to_the_release=self.added_axes)
+        if not self._scenario.has_metric_failure:
+            plan = plan.varied(repeat=attempts, stops_at_a_failure=True)
+        [batch] = self._session.run([plan], self._policy)
         reason = self._wrong_driver(batch)
         return plan.result(Verdict.UNTESTED, reason=reason) if reason else batch
 

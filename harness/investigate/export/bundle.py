@@ -45,7 +45,8 @@ def export(session: Session, cells: Sequence[Cell], out: Path) -> Bundle | None:
     session.stay_on_the_host_of(run.plan)
     context = session.context
     shown = public.version_of(run.plan, context.processes)
-    again = _run_as_exported(session, shown) if shown.removals else None
+    exported = shown.plan.varied(name="as exported")
+    again = start.run_plan(session, exported, "as exported") if shown.removals else None
     session.check_hosts()
 
     stack = _stack_to_build(session, run)
@@ -95,14 +96,6 @@ def _toolkit_variables(session: Session, run: Run) -> dict[str, str]:
     """Return the CUDA toolkit's variables, except paths, which the image sets for itself."""
     variables = session.prepare(run.plan).variables if run.plan.request.toolkit else {}
     return {name: value for name, value in variables.items() if "/" not in value}
-
-
-def _run_as_exported(session: Session, shown: Public) -> Run:
-    cell = shown.plan.cell
-    scenario = replace(cell.scenario, name=f"{cell.scenario.name}: as exported")
-    return start.run_plan(
-        session, replace(shown.plan, cell=Cell(scenario, cell.axes)), "as exported"
-    )
 
 
 def _ending(run: Run, shown: Public) -> tuple[Verdict | None, tuple[str, ...]]:

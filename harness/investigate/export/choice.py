@@ -19,7 +19,7 @@ OUTSIDE = "it links to a place outside the project"
 
 def left_out(cell: Cell, processes: Processes) -> dict[str, str]:
     """Return the files and folders that must stay behind, each with the reason."""
-    scenario = cell.scenario
+    scenario, files = cell.scenario, cell.source.files
     # A path that the user named is included. The rules still apply to the files below it.
     roots = {".": scenario.project} if scenario.project else {}
     roots |= scenario.named
@@ -57,23 +57,23 @@ def left_out(cell: Cell, processes: Processes) -> dict[str, str]:
         if found := origin(name):
             roots[name] = found[1]
     stays: dict[str, str | None] = {}
-    for name in sorted(scenario.files, key=lambda each: each.count("/")):
-        if isinstance(scenario.files[name], Path):
+    for name in sorted(files, key=lambda each: each.count("/")):
+        if isinstance(files[name], Path):
             inherited = None if name in roots else stays.get(name.rpartition("/")[0])
             stays[name] = inherited or why(name)
     return {name: reason for name, reason in stays.items() if reason}
 
 
 def _named_by_commands(cell: Cell) -> Iterator[str]:
-    scenario = cell.scenario
+    scenario, files = cell.scenario, cell.source.files
     lines = [*cell.command, *scenario.build]
     words = {*lines, *(word for line in lines for word in re.split(r"""[\s=,;:"'\[]""", line))}
     # Skip folders, since a word such as `wandb` or `build` matches one only by chance.
     for name in map(os.path.normpath, words):
-        if isinstance(source := scenario.files.get(name), Path) and not source.is_dir():
+        if isinstance(source := files.get(name), Path) and not source.is_dir():
             yield name
     installed = (os.path.normpath(each.source.partition("[")[0]) for each in scenario.installs)
-    yield from (name for name in installed if name in scenario.files)
+    yield from (name for name in installed if name in files)
 
 
 def _ignored(root: Path, processes: Processes) -> frozenset[Path]:

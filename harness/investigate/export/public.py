@@ -33,16 +33,16 @@ class Public:
 
 
 def version_of(plan: Planned, processes: Processes) -> Public:
-    scenario = plan.cell.scenario
+    scenario, own = plan.cell.scenario, plan.cell.source
     left_out = choice.left_out(plan.cell, processes)
-    taken = {name: source for name, source in scenario.files.items() if name not in left_out}
+    taken = {name: source for name, source in own.files.items() if name not in left_out}
     texts = {name: text for name, source in taken.items() if (text := text_of(source))}
     for text in texts.values():
         secrets.learn_from_text(text)
     # The code may have printed a secret from a file that stays behind.
     settings = (name for name in left_out if name.endswith(_SETTINGS))
     for name in sorted(settings, key=len)[:_MOST_SETTINGS]:
-        credentials.learn_from_file(name, scenario.files[name])
+        credentials.learn_from_file(name, own.files[name])
     variables = {**scenario.env, **plan.cell.axes}
     hidden = [
         name
@@ -62,7 +62,7 @@ def version_of(plan: Planned, processes: Processes) -> Public:
         return new
 
     def files() -> Iterator[tuple[str, Path | bytes]]:
-        for name, source in scenario.files.items():
+        for name, source in own.files.items():
             if name in left_out:
                 if name.rpartition("/")[0] not in left_out:  # `.git`, and not each file in it
                     removals.append(Removal(scrub(name), "left out", left_out[name]))
@@ -77,7 +77,7 @@ def version_of(plan: Planned, processes: Processes) -> Public:
     public = replace(
         scenario,
         files=dict(files()),
-        command=tuple(cleaned("command", word) for word in scenario.command),
+        command=tuple(cleaned("command", word) for word in own.command),
         setup=tuple(cleaned("setup", line) for line in scenario.setup),
         build=tuple(cleaned("build", line) for line in scenario.build),
         installs=tuple(

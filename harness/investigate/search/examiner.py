@@ -5,16 +5,14 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from harness.core.model.axes import Axes
-from harness.verdicts import flaky
+from harness.verdicts.flaky import PassRule, Rate
 
 _FAILURES_FOR_A_RATE = 5
 _HUNT_ATTEMPTS = 100  # finds a failure that strikes one attempt in 20 with a chance of 99%
-_MOST_ATTEMPTS = 1000
 # A miss during the search costs only a detour, since a boundary's passing side is checked again.
 _MISS_DURING_SEARCH = 0.08
-_MARGIN = 2  # for a rate that is known from a few failures only
-# Where returning to a cell costs a reboot, one visit must be enough.
-_MARGIN_FOR_ONE_VISIT = 40
+# Where returning to a cell costs a reboot, one visit must be enough for a search this long.
+_MOST_VISITS = 20
 _ATTEMPTS_WITH_NO_RATE = 20
 
 
@@ -53,12 +51,6 @@ class Oracle(Protocol):
     def is_built(self, cell: Axes) -> bool: ...
 
 
-@dataclass(frozen=True)
-class PassRule:
-    confidence: float | None = flaky.CONFIDENCE  # None assumes that the failure is not flaky
-    least: int = 1  # the fewest attempts that count as a pass
-
-
 class Examiner:
     """Decides how many attempts cells need. It assumes one failure rate for all failing cells."""
 
@@ -86,26 +78,22 @@ class Examiner:
         """
         if not self.seen(cell).is_untried and not self.oracle.can_run_now(cell):
             return self.seen(cell).fails
-        if not self.oracle.needs_reboots or self._pass_rule.confidence is None:
-            return self._try(cell, self._attempts_for(_MISS_DURING_SEARCH))
-        miss = (1 - self._pass_rule.confidence) / _MARGIN_FOR_ONE_VISIT
-        least = 1 if self._failing else _ATTEMPTS_WITH_NO_RATE
-        return self._try(cell, max(least, self._attempts_for(miss)))
+        rule, rate = self._pass_rule, self._known_rate
+        if not self.oracle.needs_reboots or rule.confidence is None:
+            return self._try(cell, rule.attempts_at_risk(rate, _MISS_DURING_SEARCH))
+        least = 1 if rate else _ATTEMPTS_WITH_NO_RATE
+        return self._try(cell, max(least, rule.attempts(rate, _MOST_VISITS)))
 
     def surely_passes(self, cell: Axes, chances: int) -> bool:
         """Run a cell until its pass reaches the required confidence. Return whether it passed.
 
         `chances` is how many failing cells the search has met, and so might have missed.
         """
-        risk = 1 - (self._pass_rule.confidence or 0)
-        return self._try(cell, self._attempts_for(risk / chances / _MARGIN)) is False
+        return self._try(cell, self._pass_rule.attempts(self._known_rate, chances)) is False
 
     def confidence(self, cell: Axes, chances: int) -> float | None:
         """Return the confidence that a cell which has only passed does not have the failure."""
-        if self._pass_rule.confidence is None:
-            return None
-        miss = flaky.chance_of_missing(self.seen(cell).clean, *self._failures_and_passes())
-        return max(1 - _MARGIN * chances * miss, 0)
+        return self._pass_rule.confidence_after(self.seen(cell).clean, self._known_rate, chances)
 
     def first_to_fail(self, cells: Sequence[Axes]) -> Axes | None:
         """Return the first cell to fail, or None.
@@ -120,15 +108,10 @@ class Examiner:
                 return found
             turn = min(turn * 4, most)
 
-    def _failures_and_passes(self) -> tuple[int, int]:
+    @property
+    def _known_rate(self) -> Rate | None:
         hits, attempts = self.rate
-        return hits - 1, attempts - hits
-
-    def _attempts_for(self, miss: float) -> int:
-        if self._pass_rule.confidence is None or not self._failing:
-            return self._pass_rule.least
-        needed = flaky.attempts_for(miss, *self._failures_and_passes(), _MOST_ATTEMPTS)
-        return max(needed, self._pass_rule.least)
+        return Rate(hits - 1, attempts - hits) if hits else None
 
     def _try(self, cell: Axes, attempts: int) -> bool | None:
         while not ((seen := self.seen(cell)).hits or seen.spent or seen.clean >= attempts):
@@ -140,6 +123,6 @@ class Examiner:
     def _learn_the_rate(self, cell: Axes) -> None:
         while not self.seen(cell).spent:
             hits, attempts = self.rate
-            if hits >= _FAILURES_FOR_A_RATE or attempts >= _MOST_ATTEMPTS:
+            if hits >= _FAILURES_FOR_A_RATE or attempts >= self._pass_rule.most:
                 return
-            self.oracle.run(cell, _MOST_ATTEMPTS - attempts)
+            self.oracle.run(cell, self._pass_rule.most - attempts)

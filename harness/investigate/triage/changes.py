@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from harness.core import versions
+from harness.core.diff import differences
 from harness.core.model.result import Change
 from harness.core.model.stack import CondaPackage, Package, Stack, StackRequest
 from harness.core.secrets import scrub
@@ -20,25 +21,19 @@ def between(old: Stack, new: Stack, named: Iterable[str] = ()) -> tuple[Change, 
     """Return the differences: axes first, then packages in the order of `named`, then the rest."""
     if old.custom.image or new.custom.image:
         return (Change("image", old.custom.image, new.custom.image or new.label),)
-    # Python is the last axis, since it usually changes only because another axis did.
-    first = [
-        Change(_TITLES.get(axis, axis), value, new.axes[axis])
-        for axis, value in old.axes.items()
-        if value != new.axes[axis] and axis != "python"
-    ]
-    if _series(old) != _series(new):
-        first.append(Change("Python", _series(old), _series(new)))
-    before, after = _parts(old), _parts(new)
-    rest = [
-        Change(name, before.get(name), after.get(name))
-        for name in sorted(before.keys() | after.keys())
-        if before.get(name) != after.get(name)
-    ]
+    first = differences(_axes(old), _axes(new))
     rank = {name: place for place, name in enumerate(dict.fromkeys(named))}
-    rest.sort(key=lambda change: rank.get(change.name, len(rank)))
+    rest = differences(_parts(old), _parts(new))
+    rest.sort(key=lambda change: (rank.get(change.name, len(rank)), change.name))
     # Leave out a package whose change is already shown as an axis.
     shown = {change.name.lower() for change in first}
     return (*first, *(change for change in rest if _axis_of(change.name) not in shown))
+
+
+def _axes(stack: Stack) -> dict[str, str | None]:
+    """Return the axes by their titles. Python is last, since it usually only follows another."""
+    axes = {_TITLES.get(axis, axis): v for axis, v in stack.axes.items() if axis != "python"}
+    return axes | {"Python": _series(stack)}
 
 
 def _parts(stack: Stack) -> dict[str, str]:

@@ -8,7 +8,7 @@ from harness.catalog.gpus import sass_runs_on
 from harness.core.model.axes import Axes
 from harness.core.model.host import Gpu
 from harness.core.model.outcomes import Fix, Step, Triage
-from harness.core.model.scenario import Cell, Scenario
+from harness.core.model.scenario import Cell
 from harness.core.model.stack import Indexes
 from harness.core.model.verdict import Verdict
 from harness.hosts import placement
@@ -62,6 +62,7 @@ class _Experiments:
         self._prepared = session.prepare(first.plan)
         self._first = replace(first, plan=self._prepared.plan)
         self._asked = first.plan
+        self._on_the_cpu = replace(first.plan.cell.scenario, device="cpu")
         self.findings = Findings(self._first)
 
     def again(self) -> None:
@@ -73,7 +74,7 @@ class _Experiments:
 
     def on_the_gpu(self) -> None:
         findings, stack = self.findings, self._first.plan.stack
-        findings.cpu = self._run("on the CPU", device="cpu", experiment="cpu", repeat=1)
+        findings.cpu = self._run("on the CPU", experiment="cpu", repeat=1)
         findings.blocking = self._run("CUDA_LAUNCH_BLOCKING=1", {"env.CUDA_LAUNCH_BLOCKING": "1"})
         if stack.framework in _CAN_TURN_CUDNN_OFF and not findings.cudnn_was_idle:
             findings.without_cudnn = self._run("cuDNN off", experiment="without_cudnn")
@@ -88,7 +89,7 @@ class _Experiments:
             self._prepared.built.description.packages
         ).items():
             # Code that sets the variable itself overrules ours.
-            code = packages.own_code(cell.scenario)
+            code = packages.own_code(cell.source)
             overruled = any(pool.variable in text for text in code)
             self.findings.pools[pool.framework] = has_variable and not overruled
             if has_variable and given.get(pool.variable) != pool.value:
@@ -114,8 +115,8 @@ class _Experiments:
     def read_the_code(self) -> None:
         findings = self.findings
         if cpu := findings.cpu_failure:
-            scenario = self._asked.cell.scenario
-            findings.has_a_typo = packages.is_mistyped(cpu.error, cpu.own_line[1], scenario)
+            source = self._asked.cell.source
+            findings.has_a_typo = packages.is_mistyped(cpu.error, cpu.own_line[1], source)
         failures = [*filter(None, [findings.cpu_failure]), *findings.gpu_failures]
         findings.packages = packages.involved(
             self._first.plan,
@@ -127,10 +128,9 @@ class _Experiments:
     def other_stacks(self, matrix: Sequence[Cell], passed: Sequence[Run], limit: int) -> None:
         findings, axes = self.findings, self._asked.cell.axes
         # A stack can hide a mistake from the GPU, but not from the CPU.
-        scenarios = []
+        cells = [self._cell("stacks")]
         if self._first.on_gpu and findings.cpu_failure:
-            scenarios.append(self._scenario("stacks on the CPU", device="cpu", experiment="cpu"))
-        scenarios.append(self._scenario("stacks"))
+            cells.insert(0, self._cell("stacks on the CPU", experiment="cpu"))
         can_install = self._session.can_install
         around = Neighbours(
             findings, matrix, self._gpu(), self._releases(), can_install=can_install
@@ -147,7 +147,7 @@ class _Experiments:
                 lines = around.for_a_plain_error(to_rule_out)
                 limit = limit if to_rule_out else min(limit, 1)
         host = self._prepared.host if self._first.on_gpu else None
-        search = Search(self._session, findings, around, scenarios, host)
+        search = Search(self._session, findings, around, cells, host)
         search.run(known_good, lines, around.sweeps(to_rule_out), limit)
 
     def _releases(self) -> Releases:
@@ -158,18 +158,17 @@ class _Experiments:
         return Resolver(self._session.context.with_indexes(indexes)).releases
 
     def _run(self, name: str, axes: Axes | None = None, **changed: Any) -> Run:
-        cell = Cell(self._scenario(name, **changed), {**self._asked.cell.axes, **(axes or {})})
+        cell = replace(self._cell(name, **changed), axes={**self._asked.cell.axes, **(axes or {})})
         return start.run_plan(self._session, replace(self._asked, cell=cell), name)
 
-    def _scenario(self, name: str, **changed: Any) -> Scenario:
-        """Return an experiment's scenario, renamed so that its cells get their own ids."""
-        scenario = self._asked.cell.scenario
-        given: dict[str, Any] = {"stops_at_a_failure": True}
+    def _cell(self, name: str, **changed: Any) -> Cell:
+        """Return the failing cell as an experiment runs it, with an id of its own."""
+        cell = self._asked.cell.varied(name=name, stops_at_a_failure=True)
         if self.findings.came_again:
-            given["repeat"] = self.findings.attempts_to_trust_a_pass()
-        if self._first.result.control:
-            given |= {"device": "cpu", "experiment": "cpu"}
-        return replace(scenario, name=f"{scenario.name}: {name}", **given | changed)
+            cell = cell.varied(repeat=self.findings.attempts_to_trust_a_pass())
+        if self._first.result.control or changed.get("experiment") == "cpu":
+            cell = replace(cell, scenario=self._on_the_cpu).varied(experiment="cpu")
+        return cell.varied(**changed)
 
 
 def _fix(findings: Findings) -> Fix | None:

@@ -17,8 +17,8 @@ from harness.running.planning import Planned
 from harness.verdicts import failure, flaky
 
 _NEARLY_FULL = 0.95
-# The chance of a false pass, for one stack of the several that are tried.
-_IF_STEADY, _IF_FLAKY = 0.005, 0.001
+# How many cells share the risk of a false pass. A flaky failure calls for more caution.
+_CELLS_IF_STEADY, _CELLS_IF_FLAKY = 5, 25
 _MOST_ATTEMPTS = 200
 # Matches a failing line of source code that checks for a GPU.
 _ASKS_FOR_A_GPU = re.compile(
@@ -121,7 +121,7 @@ class Run:
 
     @property
     def own_line(self) -> tuple[str, str]:
-        return logs.last_own_line(self.log, self.plan.cell.scenario.files)
+        return logs.last_own_line(self.log, self.plan.cell.source.files)
 
     def fails_like(self, other: "Run") -> bool:
         return self.failed and failure.key_words(self.error) == failure.key_words(other.error)
@@ -182,9 +182,9 @@ class Findings:
         runs = [run for run in (*self.again, *others) if run.answered]
         failures = sum(run.failures for run in runs)
         passes = sum(run.attempts for run in runs) - failures
-        chance = _IF_FLAKY if passes else _IF_STEADY
-        attempts = flaky.attempts_for(chance, failures, passes, _MOST_ATTEMPTS)
-        return max(attempts, self.start.plan.cell.scenario.repeat)
+        rule = flaky.PassRule(least=self.start.plan.cell.repeat, most=_MOST_ATTEMPTS)
+        cells = _CELLS_IF_FLAKY if passes else _CELLS_IF_STEADY
+        return rule.attempts(flaky.Rate(failures, passes), cells)
 
     @property
     def came_again(self) -> bool:

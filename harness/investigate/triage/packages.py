@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from harness.core.model.scenario import Scenario
+from harness.core.model.scenario import Source
 from harness.core.model.stack import Description
 from harness.investigate.triage import logs
 from harness.running.planning import Planned
@@ -34,23 +34,23 @@ class Packages:
     uses_the_framework: bool = False
 
 
-def own_code(scenario: Scenario) -> Iterator[str]:
-    """Yield the scenario's command, and the text of each of its Python files."""
-    yield " ".join(scenario.command)
-    for name, file in scenario.files.items():
+def own_code(source: Source) -> Iterator[str]:
+    """Yield the command, and the text of each Python file."""
+    yield " ".join(source.command)
+    for name, file in source.files.items():
         if name.endswith(_PYTHON_FILES):
             with contextlib.suppress(OSError):
                 yield (file.read_bytes() if isinstance(file, Path) else file).decode("latin-1")
 
 
-def is_mistyped(error: str, line: str, scenario: Scenario) -> bool:
+def is_mistyped(error: str, line: str, source: Source) -> bool:
     """Return whether this line of the code uses a name that nothing defines, on any stack."""
     undefined = re.match(r"NameError: name '(\w+)' is not defined", error)
     if not undefined or undefined[1] not in line:
         return False
     # A second mention may be an import that failed, and `import *` may bring any name.
     mention = re.compile(rf"\b{undefined[1]}\b|\bimport +\*")
-    return sum(len(mention.findall(text)) for text in own_code(scenario)) == 1
+    return sum(len(mention.findall(text)) for text in own_code(source)) == 1
 
 
 def involved(plan: Planned, found: Description, reason: str, log: str) -> Packages:
@@ -83,7 +83,7 @@ def involved(plan: Planned, found: Description, reason: str, log: str) -> Packag
     paths = dict.fromkeys(logs.frame_paths(log))
     traced = dict.fromkeys(name for path in paths for name in versions if is_in(name, path))
     suspects = traced | dict.fromkeys(filter(is_named, versions))
-    imported = _imported_by(scenario)
+    imported = _imported_by(plan.cell.source)
     used = suspects | dict.fromkeys(name for name in versions if modules_of(name) & imported)
     asked = {*named_in(request), *requirements.requirements_of(request, found.python)}
     follow = FOLLOW_TORCH if request.framework == "torch" else ()
@@ -99,11 +99,11 @@ def involved(plan: Planned, found: Description, reason: str, log: str) -> Packag
     )
 
 
-def _imported_by(scenario: Scenario) -> set[str]:
+def _imported_by(source: Source) -> set[str]:
     """Return the top-level modules that the code imports.
 
     This searches the text, so that it also reads files that this Python can't parse.
     """
-    statements = (found for text in own_code(scenario) for found in _IMPORT.finditer(text))
+    statements = (found for text in own_code(source) for found in _IMPORT.finditer(text))
     names = (name for found in statements for name in (found[1] or found[2]).split(","))
     return {re.split(r"[. ]", name.strip())[0] for name in names}

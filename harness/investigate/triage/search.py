@@ -9,11 +9,11 @@ from harness.core.errors import HarnessError, Unavailable
 from harness.core.model.axes import Axes
 from harness.core.model.host import Host
 from harness.core.model.result import Change
-from harness.core.model.scenario import Cell, Scenario
+from harness.core.model.scenario import Cell
 from harness.core.text import counted
 from harness.hosts import placement
 from harness.investigate.triage import changes
-from harness.investigate.triage.findings import Findings, Neighbour, Run
+from harness.investigate.triage.findings import Findings, Neighbour
 from harness.investigate.triage.neighbours import Candidate, Neighbours, Sweep
 from harness.investigate.triage.start import run_plan
 from harness.running.planning import Planned
@@ -27,7 +27,7 @@ class Search:
     session: Session
     findings: Findings
     around: Neighbours
-    scenarios: Sequence[Scenario]  # a stack must pass each in turn
+    cells: Sequence[Cell]  # a stack must pass each in turn, with its own axes in place of theirs
     host: Host | None  # the host whose GPU a stack must suit; None on the CPU
     _left: int = 0  # how many more stacks may be tried
     _seen: set[str] = field(default_factory=set)
@@ -148,8 +148,7 @@ class Search:
         return None if changed and all(map(self._is_idle, changed)) else plan
 
     def _plan(self, axes: Axes) -> Planned | None:
-        cell = Cell(self.scenarios[-1], axes)
-        plan = self.session.plan_cell(cell)
+        plan = self.session.plan_cell(replace(self.cells[-1], axes=axes))
         if isinstance(plan, Planned):
             return plan
         self._refusals.append(str(plan.error))
@@ -169,16 +168,12 @@ class Search:
         return not (self.findings.risks and all(placement.risks(plan.stack, g) for g in gpus))
 
     def _try(self, plan: Planned, title: str) -> None:
-        runs = tuple(self._runs(plan, title))
-        self.findings.neighbours.append(Neighbour(title, self._changes(plan), runs))
-
-    def _runs(self, plan: Planned, title: str) -> Iterator[Run]:
-        for scenario in self.scenarios:
-            is_last = scenario is self.scenarios[-1]
+        runs = []
+        for cell in self.cells:
+            name = title if cell is self.cells[-1] else f"{title}, on the CPU"
+            own = replace(plan, cell=replace(cell, axes=plan.cell.axes))
             repeat = self.findings.attempts_to_trust_a_pass()
-            cell = Cell(replace(scenario, repeat=repeat), plan.cell.axes)
-            name = title if is_last else f"{title}, on the CPU"
-            run = run_plan(self.session, replace(plan, cell=cell), name)
-            yield run
-            if not run.passed:
-                return
+            runs.append(run_plan(self.session, own.varied(repeat=repeat), name))
+            if not runs[-1].passed:
+                break
+        self.findings.neighbours.append(Neighbour(title, self._changes(plan), tuple(runs)))

@@ -244,10 +244,8 @@ def _frozen(
     context: Context, selection: Selection, how: Execution, *, heeds_expect: bool
 ) -> Iterator[list[Scenario]]:
     """Yield the scenarios with their files copied, so that later edits don't affect the run."""
-    scenarios = [
-        s if heeds_expect else replace(s, expect=()) for s in _scenarios_to_run(context, selection)
-    ]
-    scenarios = [_without(scenario, how.reports) for scenario in scenarios]
+    scenarios = [_without(each, how.reports) for each in _scenarios_to_run(context, selection)]
+    scenarios = [each if heeds_expect else replace(each, expect=()) for each in scenarios]
     outputs = [Path(f"/dev/fd/{descriptor}") for descriptor in (1, 2)]
     ours = [context.settings.home, Path(tempfile.gettempdir()), *outputs, *filter(None, [how.out])]
     with temporary.folder("project") as copies:

@@ -81,12 +81,11 @@ def _place(cell: CellResult) -> list[tuple[str, object]]:
 
 def _boundary(boundary: Boundary, cells: dict[str, CellResult]) -> Iterator[str]:
     sides = [cells[boundary.good_cell], cells[boundary.bad_cell]]
-    commits = (boundary.good_commit, boundary.bad_commit)
-    commits = commits if commits[0] != commits[1] else (None, None)
-    for label, value, commit in zip(
-        ("good", "bad"), (boundary.good, boundary.bad), commits, strict=True
-    ):
-        text = f"{boundary.axis}={value_text(value)}" + (f", commit {commit}" if commit else "")
+    ends = ("good", boundary.good, boundary.good_commit), ("bad", boundary.bad, boundary.bad_commit)
+    for label, value, commit in ends:
+        text = f"{boundary.axis}={value_text(value)}"
+        if commit and boundary.good_commit != boundary.bad_commit:
+            text += f", commit {commit}"
         yield from _text(text, f"{label}:".ljust(12))
     for label, text in _details(boundary, sides):
         if label != "error":

@@ -24,7 +24,15 @@ def observed(prepared: PreparedCell, attempt: Attempt) -> dict[str, Any] | None:
     libcuda = drivers(attempt.libraries)
     # A process that died can't say whether it had used a GPU.
     unknown = prepared.gpus and not attempt.all_reported
-    build = prepared.workspace and prepared.workspace.build
+    build, built = prepared.workspace and prepared.workspace.build, prepared.build
+    where_they_apply = {
+        "toolkit": prepared.variables and found.nvcc,
+        "image_id": prepared.plan.stack.custom.image and prepared.built.installed.identity,
+        "gpu_memory": attempt.gpu_memory and serialize(attempt.gpu_memory),
+        "adjusted": list(attempt.adjusted),
+        "build": build and built and {"id": build, "reused": built.reused},
+        "stopped_by": attempt.stopped_by,
+    }
     return {
         "python": attempt.python or found.python,
         "torch": None,
@@ -34,7 +42,6 @@ def observed(prepared: PreparedCell, attempt: Attempt) -> dict[str, Any] | None:
         **({} if attempt.cudnn_used is None else {"cudnn_used": attempt.cudnn_used}),
         "nccl": found.nccl,
         "commit": found.commit,
-        **({"toolkit": found.nvcc} if prepared.variables else {}),
         "driver": prepared.host and prepared.host.driver,
         "gpu": ", ".join(dict.fromkeys(gpu.name for gpu in attempt.gpus_used)) or None,
         "device": "gpu" if attempt.gpus_used else None if unknown else "cpu",
@@ -44,19 +51,7 @@ def observed(prepared: PreparedCell, attempt: Attempt) -> dict[str, Any] | None:
         },
         "libraries": list(attempt.libraries),
         "libcuda": libcuda[0] if libcuda else None,
-        **(
-            {"image_id": prepared.built.installed.identity}
-            if prepared.plan.stack.custom.image
-            else {}
-        ),
-        **({"gpu_memory": serialize(attempt.gpu_memory)} if attempt.gpu_memory else {}),
-        **({"adjusted": list(attempt.adjusted)} if attempt.adjusted else {}),
-        **(
-            {"build": {"id": build, "reused": prepared.build.reused}}
-            if prepared.build and build
-            else {}
-        ),
-        **({"stopped_by": attempt.stopped_by} if attempt.stopped_by else {}),
+        **{key: value for key, value in where_they_apply.items() if value},
         **attempt.settings,
     }
 

@@ -24,10 +24,8 @@ class Measurement:
     tally: Tally
     outputs: Mapping[int, str]  # the reference outputs for the scenario's `output` failures
     rules: Sequence[tuple[MetricRule, PreparedCell | None]]  # each with its reference
-    _reference_samples: dict[str, dict[str, list[float]]] = field(
-        default_factory=dict
-    )  # by cell and metric
-
+    # By cell and metric.
+    _reference_samples: dict[str, dict[str, list[float]]] = field(default_factory=dict)
     _needs_a_warm_attempt: bool = False
 
     def run(self) -> CellResult:

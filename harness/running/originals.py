@@ -60,12 +60,8 @@ def _walk(source: str, ours: Collection[str]) -> Iterator[tuple[str, str, os.sta
                 if (inner := _real_path(each, real)) not in ours and each.name not in _NOT_DATA
             ]
             if real not in above_ours:
-                yield (
-                    path,
-                    real,
-                    found,
-                    not any(each.name.endswith(_SUFFIXES_THAT_TOUCH_FOLDER) for each in entries),
-                )
+                is_touched = any(e.name.endswith(_SUFFIXES_THAT_TOUCH_FOLDER) for e in entries)
+                yield path, real, found, not is_touched
 
 
 def _entries(folder: str) -> list[os.DirEntry[str]]:

@@ -62,9 +62,7 @@ class Tally:
                 self.samples.setdefault(name, []).append(value)
 
     def result(
-        self,
-        found: metrics.Finding | None = None,
-        comparisons: Sequence[Comparison] = (),
+        self, found: metrics.Finding | None = None, comparisons: Sequence[Comparison] = ()
     ) -> CellResult:
         """Return the cell's result. If `found`, a metric past its limit, is given, it decides."""
         decisive = combine(self.judgements)
@@ -73,14 +71,13 @@ class Tally:
             decisive, hits = found.judgement, found.hits if found.certain else 0
         # JSON has no infinity or NaN. If such a value decided the verdict, the reason names it.
         finite = {n: v for n, v in self.samples.items() if all(map(math.isfinite, v))}
-        return self.prepared.plan.result(
+        plan, attempts = self.prepared.plan, len(self.judgements)
+        return plan.result(
             decisive.verdict,
             reason=decisive.reason,
-            attempts=len(self.judgements),
+            attempts=attempts,
             hits=hits,
-            rules_out=flaky.ruled_out_by(
-                self.prepared.plan.cell.scenario, decisive.verdict, len(self.judgements)
-            ),
+            rules_out=flaky.ruled_out_by(plan.cell.scenario, decisive.verdict, attempts),
             metrics={name: _rounded(median(values)) for name, values in finite.items()},
             spread={name: spread_of(values) for name, values in finite.items()},
             comparisons=tuple(comparisons),

@@ -68,7 +68,7 @@ class Bisector:
         try:
             outcome = self._search()
         except Waiting as waiting:
-            outcome = self._waiting(waiting.driver)
+            outcome = self._waiting(str(waiting))
         except NoHostLeft as error:
             summary = f"it stopped, since {error}. The same command goes on"
             outcome = Bisection("none", summary, incomplete=True)
@@ -123,35 +123,26 @@ class Bisector:
             for pin in self._pins([base])
         ]
         self._lines += [(axis, cells) for cells in lines]
+        starts = [cells[0] for cells in lines]
         found = [
-            (
-                Culprit(axis, crossing),
-                _distinguishing_axes(cells[0], [each[0] for each in lines], but=axis),
-            )
+            (Culprit(axis, crossing), _distinguishing_axes(cells[0], starts, but=axis))
             for cells in lines
             for crossing in Line(self._examiner, cells).crossings(explore=True)
         ]
         if found:
             return self._concluded(found)
-        seen = [self._oracle.seen(cell) for cells in lines for cell in cells]
+        every = [cell for cells in lines for cell in cells]
+        seen = [self._oracle.seen(cell) for cell in every]
         failing, passing = (sum(each.fails is side for each in seen) for side in (True, False))
         counts = {"fail": failing, "pass": passing, "gave no answer": sum(e.spent for e in seen)}
         tally = ", ".join(f"{count:,} {word}" for word, count in counts.items() if count)
         clean = min((each.clean for each in seen if each.fails is False), default=0)
-        errors = any(conclusion.is_error(self._oracle.result(c)) for cells in lines for c in cells)
-        repeat = clean and not failing
-        notes = (
-            [f"In a cell, {flaky.ruled_out_text(clean)}. --repeat makes more."] if repeat else []
-        )
-        return Bisection(
-            "none",
-            f"no two cells that differ in {axis} alone disagree: {tally}",
-            incomplete=errors or not failing + passing,
-            notes=(
-                *notes,
-                *conclusion.idle_cudnn(self._oracle, (c for cells in lines for c in cells)),
-            ),
-        )
+        errors = any(conclusion.is_error(self._oracle.result(c)) for c in every)
+        notes = conclusion.idle_cudnn(self._oracle, every)
+        if clean and not failing:
+            notes = (f"In a cell, {flaky.ruled_out_text(clean)}. --repeat makes more.", *notes)
+        summary = f"no two cells that differ in {axis} alone disagree: {tally}"
+        return Bisection("none", summary, incomplete=errors or not failing + passing, notes=notes)
 
     def _concluded(self, found: Sequence[tuple[Culprit, Axes]]) -> Bisection:
         """Build the outcome from the culprits.
@@ -187,7 +178,7 @@ class Bisector:
         is_exact = all(e.is_exact and not conclusion.confounders(self._oracle, e) for e, _ in found)
         return Bisection(
             "found" if is_exact else "range",
-            conclusion.summary_of(boundaries),
+            "; ".join(map(conclusion.sentence_of, boundaries)),
             tuple(boundaries),
             incomplete,
             notes=tuple(dict.fromkeys(notes)),
@@ -255,10 +246,7 @@ class Bisector:
             "waiting",
             f"install driver {driver}, reboot, and run the same command again",
             next_driver=driver,
-            notes=(
-                *self._progress(),
-                f"If that driver can't be installed, {instead}.",
-            ),
+            notes=(*self._progress(), f"If that driver can't be installed, {instead}."),
         )
 
     def _progress(self) -> Iterator[str]:

@@ -72,10 +72,6 @@ def _commit_of(cell: CellResult) -> str | None:
     return commit if re.fullmatch(r"[0-9a-f]{7,64}", commit) else None
 
 
-def summary_of(boundaries: Sequence[Boundary]) -> str:
-    return "; ".join(map(sentence_of, boundaries))
-
-
 def sentence_of(boundary: Boundary) -> str:
     good, bad = value_text(boundary.good), value_text(boundary.bad)
     name = TITLES.get(boundary.axis, boundary.axis)

@@ -15,11 +15,7 @@ MACHINE = ("driver", "gpu")
 
 
 class Waiting(Exception):
-    """The search is paused until the user installs this driver."""
-
-    def __init__(self, driver: str) -> None:
-        super().__init__(driver)
-        self.driver = driver
+    """The search is paused until the user installs the driver that is the error's text."""
 
 
 @dataclass(frozen=True)

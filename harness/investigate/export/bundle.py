@@ -49,16 +49,12 @@ def export(session: Session, cells: Sequence[Cell], out: Path) -> Bundle | None:
     again = start.run_plan(session, exported, "as exported") if shown.removals else None
     session.check_hosts()
 
-    stack = _stack_to_build(session, run)
-    stack = replace(stack, custom=shown.plan.stack.custom)
+    stack = replace(_stack_to_build(session, run), custom=shown.plan.stack.custom)
     cell = shown.plan.cell
     defaults = _toolkit_variables(session, run)
     job = standalone.in_a_container(code_job(cell, _device(run), defaults))
-    last = [
-        recipe.code_layer(
-            context.with_indexes(stack.indexes), bool(job.files), cell.scenario.has_build
-        )
-    ]
+    with_indexes = context.with_indexes(stack.indexes)
+    last = [recipe.code_layer(with_indexes, bool(job.files), cell.scenario.has_build)]
     stack, base = _with_public_images(session, stack, shown.scrub)
     recipes = recipe.whole(context, stack, base, last)
     files = {name: _scrubbed(name, source, shown.scrub) for name, source in recipes.items()}
@@ -70,16 +66,16 @@ def export(session: Session, cells: Sequence[Cell], out: Path) -> Bundle | None:
     files[LOG] = shown.scrub(printable(run.log.replace("\r", "\n"))).encode()
 
     same = _ending(again, shown) == _ending(run, shown) if again else None
+    warnings = report.warnings(run, again, same, stack, session.runtime_name)
     bundle = Bundle(
         folder=str(out),
         cell=run.result.id,
         files=tuple(sorted([*files, REPORT])),
-        commands=report.commands(shown.plan.cell.scenario, _device(run), stack),
+        commands=report.commands(cell.scenario, _device(run), stack),
         removals=tuple(removals),
         same_after_removals=same,
-        warnings=tuple(report.warnings(run, again, same, stack, session.runtime_name)),
+        warnings=tuple(map(shown.scrub, warnings)),
     )
-    bundle = replace(bundle, warnings=tuple(map(shown.scrub, bundle.warnings)))
     files[REPORT] = report.render(bundle, run, runs, shown, stack).encode()
     try:
         standalone.write(out, files)

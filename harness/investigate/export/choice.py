@@ -15,6 +15,8 @@ from harness.scenario.credentials import is_a_credential_file
 CREDENTIALS = "it is a kind of file that holds credentials or history"
 IGNORED = "Git ignores it"
 OUTSIDE = "it links to a place outside the project"
+# A Git hook that runs the harness has these variables set for another repository.
+_OF_A_GIT_HOOK = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
 
 
 def left_out(cell: Cell, processes: Processes) -> dict[str, str]:
@@ -95,13 +97,7 @@ def _ignored(root: Path, processes: Processes) -> frozenset[Path]:
 
 
 def _ignored_in_one(root: Path, processes: Processes) -> list[Path]:
-    # A Git hook that runs the harness has these variables set for another repository.
-    env = {
-        k: v
-        for k, v in os.environ.items()
-        if k not in ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
-    }
-    env["LC_ALL"] = "C"
+    env = {k: v for k, v in os.environ.items() if k not in _OF_A_GIT_HOOK} | {"LC_ALL": "C"}
     git: list[str | Path] = ["git", "-c", "core.fsmonitor=false", "-C", root]
     question = ["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"]
     answer = processes.run([*git, *question], env=env)

@@ -180,22 +180,15 @@ def _output(run: Run, shown: Public) -> Iterator[str]:
 def _other_cells(runs: Sequence[Run], shown: Public) -> Iterator[str]:
     if runs:
         yield "## Other cells"
-        rows = (
-            [
-                code(shown.scrub(axes_text(run.plan.cell.axes))),
-                f"{run.verdict}{_device_of(run)}",
-            ]
-            for run in runs[-_MOST_ROWS:]
-        )
+        rows = (_row(run, shown) for run in runs[-_MOST_ROWS:])
         yield table(["cell", "verdict"], rows)
 
 
-def _device_of(run: Run) -> str:
-    """With several hosts, another cell may have had another GPU or driver."""
-    seen = run.result.observed or {}
-    if run.result.host and seen.get("gpu"):
-        return f", on {code(seen['gpu'])} with driver {code(str(seen.get('driver')))}"
-    return ", on the CPU" if run.result.control else ""
+def _row(run: Run, shown: Public) -> list[str]:
+    seen, where = run.result.observed or {}, ", on the CPU" if run.result.control else ""
+    if run.result.host and seen.get("gpu"):  # Another host may have another GPU or driver.
+        where = f", on {code(seen['gpu'])} with driver {code(str(seen.get('driver')))}"
+    return [code(shown.scrub(axes_text(run.plan.cell.axes))), f"{run.verdict}{where}"]
 
 
 def _how_to_run(run: Run, shown: Public, stack: Stack) -> Iterator[str]:
@@ -208,11 +201,8 @@ def _how_to_run(run: Run, shown: Public, stack: Stack) -> Iterator[str]:
     for rule in (each.metric for each in cell.scenario.failure if each.metric):
         pattern = cell.scenario.metrics.get(rule.name)
         where = f"is printed as {code(shown.scrub(pattern))}" if pattern else "is yours to measure"
-        other = (
-            f" Compare it with a run that has {code(shown.scrub(axes_text(rule.of)))}."
-            if rule.of
-            else ""
-        )
+        of = rule.of and code(shown.scrub(axes_text(rule.of)))
+        other = f" Compare it with a run that has {of}." if of else ""
         yield f"{code(rule.name)} {where}.{other}"
     if cell.scenario.success:
         yield "Where it does not fail it may run for a long time. The harness stops it early."

@@ -26,14 +26,15 @@ class Conclusion:
 def conclude(findings: Findings) -> Conclusion:
     """Return the first rule's conclusion, trying rules from the most direct evidence down."""
     rules = (
-        *(
-            _not_reproduced,
-            _memory_despite_the_stack,
-            _another_stack_passes,
-            _from_error_message,
-            _gpu_memory_full,
-        ),
-        *(_mistake_in_code, _fails_on_every_stack, _fails_only_on_gpu, _from_warning),
+        _not_reproduced,
+        _memory_despite_the_stack,
+        _another_stack_passes,
+        _from_error_message,
+        _gpu_memory_full,
+        _mistake_in_code,
+        _fails_on_every_stack,
+        _fails_only_on_gpu,
+        _from_warning,
     )
     return next(filter(None, (rule(findings) for rule in rules)), None) or _undecided(findings)
 
@@ -237,12 +238,8 @@ def _added_variables(run: Run, start: Run) -> str:
 
 
 def _memory_advice(findings: Findings) -> tuple[str, ...]:
-    memory = findings.watched and findings.watched.memory
-    if findings.gpu_was_shared or (memory and memory.other_processes):
-        return (
-            "End the other programs on this GPU; `nvidia-smi` on its host lists them.",
-            _USE_LESS,
-        )
+    if findings.gpu_was_shared or (findings.memory and findings.memory.other_processes):
+        return "End the other programs on this GPU; `nvidia-smi` on its host lists them.", _USE_LESS
     return (_USE_LESS,)
 
 

@@ -88,12 +88,10 @@ def _cudnn(findings: Findings) -> Iterator[str]:
 def _memory(findings: Findings) -> Iterator[str]:
     if findings.on_demand:
         yield f"Taking GPU memory only as needed, {_outcome(findings.on_demand, findings.start)}"
-    memory = findings.watched and findings.watched.memory
-    if memory:
+    if memory := findings.memory:
         # NVML omits the processes that it can't see, and those that only draw graphics.
-        count = memory.other_processes or (
-            None if findings.gpu_was_shared else memory.other_processes
-        )
+        is_unknown = findings.gpu_was_shared and not memory.other_processes
+        count = None if is_unknown else memory.other_processes
         processes = f"{count or 'no'} other process" + ("" if count in (0, 1) else "es")
         yield (
             f"GPU memory peaked at {memory.peak_mib:,} of {memory.total_mib:,} MiB. "

@@ -218,6 +218,10 @@ class Findings:
         return next((run for run in runs if run and run.failed and run.memory), None)
 
     @property
+    def memory(self) -> GpuMemory | None:
+        return self.watched.memory if self.watched else None
+
+    @property
     def pool(self) -> str | None:
         """Return the framework whose memory pool is included in the `watched` reading, if any."""
         was_asked_to = self.on_demand is None or self.watched is self.on_demand
@@ -229,8 +233,7 @@ class Findings:
 
         A pool fills the GPU whatever the code needs, so with a pool only other programs count.
         """
-        memory = self.watched and self.watched.memory
-        if not memory:
+        if not (memory := self.memory):
             return False
         used = memory.before_mib if self.pool else memory.peak_mib
         return used >= _NEARLY_FULL * memory.total_mib
@@ -238,8 +241,7 @@ class Findings:
     @property
     def gpu_was_shared(self) -> bool:
         """Return whether other programs held much of the GPU's memory. Works in containers too."""
-        memory = self.watched and self.watched.memory
-        return bool(memory and memory.before_mib > memory.total_mib / 10)
+        return bool(self.memory and self.memory.before_mib > self.memory.total_mib / 10)
 
     @property
     def informative(self) -> list[Neighbour]:

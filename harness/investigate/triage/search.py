@@ -105,9 +105,8 @@ class Search:
             plan = self._new_plan((self.around.with_packages(pins),)) if untried else None
         if plan:
             self._left -= 1
-            changed = self._changes(plan)
             more = f" and {counted(len(pins) - 1, 'other package')}" if len(pins) > 1 else ""
-            self._try(plan, changes.title(changed) + more)
+            self._try(plan, changes.title(self._changes(plan)) + more)
 
     def _resolvable_pins(self, wanted: Sweep, pins: dict[str, str]) -> dict[str, str]:
         """Add to `pins` as many of the wanted releases as can be installed together."""

@@ -24,14 +24,12 @@ class Measurement:
     tally: Tally
     outputs: Mapping[int, str]  # the reference outputs for the scenario's `output` failures
     rules: Sequence[tuple[MetricRule, PreparedCell | None]]  # each with its reference
-    _reference_samples: dict[str, dict[str, list[float]]] = field(
-        default_factory=dict
-    )  # by cell and metric
-
+    # By cell and metric.
+    _reference_samples: dict[str, dict[str, list[float]]] = field(default_factory=dict)
     _needs_a_warm_attempt: bool = False
 
     def run(self) -> CellResult:
-        tally, repeat = self.tally, self.tally.prepared.plan.cell.scenario.repeat
+        tally, repeat = self.tally, self.tally.prepared.plan.cell.repeat
         least = max(repeat, metrics.LEAST_ROUNDS) if self.rules else repeat
         findings: list[metrics.Finding] = []
         for number in range(max(least, metrics.MOST_ROUNDS) + 1):

@@ -42,7 +42,7 @@ class Tally:
         """Return whether the cell has failed in a way that makes further attempts pointless."""
         failed = any(each.verdict is not Verdict.PASSED for each in self.judgements)
         unbuilt = self.prepared.build and self.prepared.build.exit_code != 0
-        return failed and bool(unbuilt or self.prepared.plan.cell.scenario.stops_at_a_failure)
+        return failed and bool(unbuilt or self.prepared.plan.cell.variation.stops_at_a_failure)
 
     def add(self, attempt: Attempt, judgement: Judgement, *, is_cold: bool = False) -> None:
         """Record an attempt and write it to the log.
@@ -62,9 +62,7 @@ class Tally:
                 self.samples.setdefault(name, []).append(value)
 
     def result(
-        self,
-        found: metrics.Finding | None = None,
-        comparisons: Sequence[Comparison] = (),
+        self, found: metrics.Finding | None = None, comparisons: Sequence[Comparison] = ()
     ) -> CellResult:
         """Return the cell's result. If `found`, a metric past its limit, is given, it decides."""
         decisive = combine(self.judgements)
@@ -73,14 +71,13 @@ class Tally:
             decisive, hits = found.judgement, found.hits if found.certain else 0
         # JSON has no infinity or NaN. If such a value decided the verdict, the reason names it.
         finite = {n: v for n, v in self.samples.items() if all(map(math.isfinite, v))}
-        return self.prepared.plan.result(
+        plan, attempts = self.prepared.plan, len(self.judgements)
+        return plan.result(
             decisive.verdict,
             reason=decisive.reason,
-            attempts=len(self.judgements),
+            attempts=attempts,
             hits=hits,
-            rules_out=flaky.ruled_out_by(
-                self.prepared.plan.cell.scenario, decisive.verdict, len(self.judgements)
-            ),
+            rules_out=flaky.ruled_out_by(plan.cell.scenario, decisive.verdict, attempts),
             metrics={name: _rounded(median(values)) for name, values in finite.items()},
             spread={name: spread_of(values) for name, values in finite.items()},
             comparisons=tuple(comparisons),

@@ -5,8 +5,9 @@ import random
 from dataclasses import replace
 
 from harness.investigate.search.ends import check_ends
-from harness.investigate.search.examiner import Examiner, PassRule, Seen
+from harness.investigate.search.examiner import Examiner, Seen
 from harness.investigate.search.isolate import isolate
+from harness.verdicts.flaky import PassRule
 
 VERSIONS = 64
 
@@ -14,7 +15,7 @@ VERSIONS = 64
 class SimulatedOracle:
     """`rate_of` gives how often a cell fails, or None for one that is skipped."""
 
-    by_hand = False
+    needs_reboots = False
 
     def __init__(self, rate_of, seed=0, built=()):
         self.rate_of, self.random, self.built = rate_of, random.Random(seed), built

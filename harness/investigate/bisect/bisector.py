@@ -17,7 +17,7 @@ from harness.investigate.bisect.memory import Memory
 from harness.investigate.bisect.oracle import CellOracle, NoHostLeft
 from harness.investigate.bisect.separate import blames_idle_cudnn, separate
 from harness.investigate.search.ends import check_ends
-from harness.investigate.search.examiner import Examiner, PassRule
+from harness.investigate.search.examiner import Examiner
 from harness.investigate.search.isolate import Culprit, isolate
 from harness.investigate.search.line import Line
 from harness.running.session import Session
@@ -45,7 +45,7 @@ class Bisector:
         self._memory = memory = Memory(session, scenario, question, resume)
         here = not session.is_remote
         gpu = next((gpu for host in hosts for gpu in host.gpus), memory.state.gpu) if here else None
-        memory.change(gpu=gpu, by_hand=gpu is not None and "driver" in goal.searched)
+        memory.change(gpu=gpu, needs_reboots=gpu is not None and "driver" in goal.searched)
         batches = memory.batches(hosts, any_driver="driver" in goal.searched)
         tried = ((batch.observed or {}).get("driver") for batch in batches)
         named = (*goal.listed.get("driver", ()), goal.good.get("driver"), goal.bad.get("driver"))
@@ -55,11 +55,11 @@ class Bisector:
             gpu=gpu,
             named=tuple(filter(None, named)),
         )
-        self._oracle = CellOracle(session, scenario, memory, self._drivers, goal)
+        self._oracle = CellOracle(session, scenario, memory.state, self._drivers, goal)
         self._oracle.recall(batches)
         # A metric failure already has repeated rounds and its own test against noise.
-        usual = PassRule(question.confidence, scenario.repeat)
-        self._pass_rule = PassRule(None) if scenario.has_metric_failure else usual
+        usual = flaky.PassRule(question.confidence, scenario.repeat)
+        self._pass_rule = flaky.PassRule(None) if scenario.has_metric_failure else usual
         self._examiner = Examiner(self._oracle, self._pass_rule)
         self._decisive: list[Axes] = []  # the cells that the outcome rests on
         self._lines: list[tuple[str, list[Axes]]] = []  # each searched axis, with its cells
@@ -68,7 +68,7 @@ class Bisector:
         try:
             outcome = self._search()
         except Waiting as waiting:
-            outcome = self._waiting(waiting.driver)
+            outcome = self._waiting(str(waiting))
         except NoHostLeft as error:
             summary = f"it stopped, since {error}. The same command goes on"
             outcome = Bisection("none", summary, incomplete=True)
@@ -97,7 +97,7 @@ class Bisector:
             for good, bad in (self._goal.ends(*base) for base in self._goal.bases)
             for pin in self._pins([good, bad])
         ]
-        if self._oracle.by_hand:
+        if self._oracle.needs_reboots:
             self._use_the_installed_driver(*pairs[0])
         if not self._names_failure:  # An earlier judge recorded no faults to follow.
             self._oracle.forget_outdated([bad for _, bad in pairs if self._oracle.can_run_now(bad)])
@@ -123,35 +123,26 @@ class Bisector:
             for pin in self._pins([base])
         ]
         self._lines += [(axis, cells) for cells in lines]
+        starts = [cells[0] for cells in lines]
         found = [
-            (
-                Culprit(axis, crossing),
-                _distinguishing_axes(cells[0], [each[0] for each in lines], but=axis),
-            )
+            (Culprit(axis, crossing), _distinguishing_axes(cells[0], starts, but=axis))
             for cells in lines
             for crossing in Line(self._examiner, cells).crossings(explore=True)
         ]
         if found:
             return self._concluded(found)
-        seen = [self._oracle.seen(cell) for cells in lines for cell in cells]
+        every = [cell for cells in lines for cell in cells]
+        seen = [self._oracle.seen(cell) for cell in every]
         failing, passing = (sum(each.fails is side for each in seen) for side in (True, False))
         counts = {"fail": failing, "pass": passing, "gave no answer": sum(e.spent for e in seen)}
         tally = ", ".join(f"{count:,} {word}" for word, count in counts.items() if count)
         clean = min((each.clean for each in seen if each.fails is False), default=0)
-        errors = any(conclusion.is_error(self._oracle.result(c)) for cells in lines for c in cells)
-        repeat = clean and not failing
-        notes = (
-            [f"In a cell, {flaky.ruled_out_text(clean)}. --repeat makes more."] if repeat else []
-        )
-        return Bisection(
-            "none",
-            f"no two cells that differ in {axis} alone disagree: {tally}",
-            incomplete=errors or not failing + passing,
-            notes=(
-                *notes,
-                *conclusion.idle_cudnn(self._oracle, (c for cells in lines for c in cells)),
-            ),
-        )
+        errors = any(conclusion.is_error(self._oracle.result(c)) for c in every)
+        notes = conclusion.idle_cudnn(self._oracle, every)
+        if clean and not failing:
+            notes = (f"In a cell, {flaky.ruled_out_text(clean)}. --repeat makes more.", *notes)
+        summary = f"no two cells that differ in {axis} alone disagree: {tally}"
+        return Bisection("none", summary, incomplete=errors or not failing + passing, notes=notes)
 
     def _concluded(self, found: Sequence[tuple[Culprit, Axes]]) -> Bisection:
         """Build the outcome from the culprits.
@@ -187,7 +178,7 @@ class Bisector:
         is_exact = all(e.is_exact and not conclusion.confounders(self._oracle, e) for e, _ in found)
         return Bisection(
             "found" if is_exact else "range",
-            conclusion.summary_of(boundaries),
+            "; ".join(map(conclusion.sentence_of, boundaries)),
             tuple(boundaries),
             incomplete,
             notes=tuple(dict.fromkeys(notes)),
@@ -238,7 +229,7 @@ class Bisector:
         driver = self._drivers.exact(
             end["driver"] or "", cuda, lambda each: self._goal.is_skipped({"driver": each})
         )
-        if self._oracle.by_hand and (refusal := self._drivers.refusal(driver, cuda)):
+        if self._oracle.needs_reboots and (refusal := self._drivers.refusal(driver, cuda)):
             raise BadInput(f"driver {driver} can't be an end: {refusal}")
         return {**end, "driver": driver}
 
@@ -255,10 +246,7 @@ class Bisector:
             "waiting",
             f"install driver {driver}, reboot, and run the same command again",
             next_driver=driver,
-            notes=(
-                *self._progress(),
-                f"If that driver can't be installed, {instead}.",
-            ),
+            notes=(*self._progress(), f"If that driver can't be installed, {instead}."),
         )
 
     def _progress(self) -> Iterator[str]:

@@ -47,19 +47,16 @@ def export(session: Session, cells: Sequence[Cell], out: Path) -> Bundle | None:
     session.stay_on_the_host_of(run.plan)
     context = session.context
     shown = public.version_of(run.plan, context.processes)
-    again = _run_as_exported(session, shown) if shown.removals else None
+    exported = shown.plan.varied(name="as exported")
+    again = start.run_plan(session, exported, "as exported") if shown.removals else None
     session.check_hosts()
 
-    stack = _stack_to_build(session, run)
-    stack = replace(stack, custom=shown.plan.stack.custom)
+    stack = replace(_stack_to_build(session, run), custom=shown.plan.stack.custom)
     cell = shown.plan.cell
     defaults = _toolkit_variables(session, run)
     job = standalone.in_a_container(code_job(cell, _device(run), defaults))
-    last = [
-        recipe.code_layer(
-            context.with_indexes(stack.indexes), bool(job.files), cell.scenario.has_build
-        )
-    ]
+    with_indexes = context.with_indexes(stack.indexes)
+    last = [recipe.code_layer(with_indexes, bool(job.files), cell.scenario.has_build)]
     stack, base = _with_public_images(session, stack, shown.scrub)
     recipes = recipe.whole(context, stack, base, last)
     files = {name: _scrubbed(name, source, shown.scrub) for name, source in recipes.items()}
@@ -71,16 +68,16 @@ def export(session: Session, cells: Sequence[Cell], out: Path) -> Bundle | None:
     files[LOG] = shown.scrub(printable(run.log.replace("\r", "\n"))).encode()
 
     same = _ending(again, shown) == _ending(run, shown) if again else None
+    warnings = report.warnings(run, again, same, stack, session.runtime_name)
     bundle = Bundle(
         folder=str(out),
         cell=run.result.id,
         files=tuple(sorted([*files, REPORT])),
-        commands=report.commands(shown.plan.cell.scenario, _device(run), stack),
+        commands=report.commands(cell.scenario, _device(run), stack),
         removals=tuple(removals),
         same_after_removals=same,
-        warnings=tuple(report.warnings(run, again, same, stack, session.runtime_name)),
+        warnings=tuple(map(shown.scrub, warnings)),
     )
-    bundle = replace(bundle, warnings=tuple(map(shown.scrub, bundle.warnings)))
     files[REPORT] = report.render(bundle, run, runs, shown, stack).encode()
     try:
         write_folder(out, files)
@@ -97,14 +94,6 @@ def _toolkit_variables(session: Session, run: Run) -> dict[str, str]:
     """Return the CUDA toolkit's variables, except paths, which the image sets for itself."""
     variables = session.prepare(run.plan).variables if run.plan.request.toolkit else {}
     return {name: value for name, value in variables.items() if "/" not in value}
-
-
-def _run_as_exported(session: Session, shown: Public) -> Run:
-    cell = shown.plan.cell
-    scenario = replace(cell.scenario, name=f"{cell.scenario.name}: as exported")
-    return start.run_plan(
-        session, replace(shown.plan, cell=Cell(scenario, cell.axes)), "as exported"
-    )
 
 
 def _ending(run: Run, shown: Public) -> tuple[Verdict | None, tuple[str, ...]]:

@@ -4,7 +4,7 @@ import base64
 import json
 from pathlib import PurePosixPath
 
-from harness.core.model.attempt import Returns
+from harness.core.model.scenario import Returns
 from harness.core.processes.child import ANSWER_BYTES
 from harness.probe.capture import Capture
 

@@ -198,4 +198,5 @@ def _probed_job(prepared: PreparedCell) -> Job:
         framework=prepared.built.description.framework,
         adjustment=experiment if experiment == "without_cudnn" else None,
         prefix=prepared.built.description.prefix,
+        returns=prepared.plan.cell.variation.returns,
     )

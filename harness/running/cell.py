@@ -1,13 +1,14 @@
 """Runs one planned cell on one host, and returns its result."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 
 from harness.core.context import Once
 from harness.core.errors import HarnessError, Impossible, Lost, Unavailable
 from harness.core.model.axes import Device
-from harness.core.model.host import Gpu, Host
+from harness.core.model.host import Allocation, Demand, Gpu, Host
 from harness.core.model.result import CellResult
 from harness.core.model.scenario import Cell, Originals, OutputRule, Scenario
 from harness.core.model.verdict import NO_GPU, Verdict
@@ -23,8 +24,6 @@ from harness.running.tally import Tally
 from harness.store.folder import RunFolder
 from harness.verdicts import flaky
 
-_SHELL_SECONDS = 4 * 3600  # the time limit that a shell requests from Slurm
-
 
 @dataclass(frozen=True)
 class Options:
@@ -33,6 +32,12 @@ class Options:
 
     def jobs_of(self, executor: Executor) -> int:
         return self.jobs or executor.host.usual_jobs
+
+
+@dataclass(frozen=True)
+class Lease:
+    demand: Demand
+    allocation: Allocation | None
 
 
 def needs_host(cell: Cell) -> bool:
@@ -48,6 +53,7 @@ class CellRunner:
         options: Options,
     ) -> None:
         context = self._context = executor.context
+        self.lease: Lease | None = None
         self._executor = executor
         self._folder = folder
         self._host = host
@@ -96,24 +102,39 @@ class CellRunner:
             return False
         return not (self._folder.is_resumed and self.keeps(plan))
 
-    def prepare(self, plan: Planned, *, until_the_end: bool) -> PreparedCell:
+    def prepare(self, plan: Planned) -> PreparedCell:
         """Build the cell for its device, or for a CPU control if the host has no GPU.
 
-        Raise the reason if the cell can't run. With `until_the_end`, its stack is not evicted
-        before the run ends.
+        Raise the reason if the cell can't run.
         """
         where = self._where(plan)
-        if until_the_end:
-            self._executor.runtime.check(plan.cell.scenario)
-            self._executor.room.hold_stack(plan.stack)
         with self._executor.room.using([plan.stack]):
             return self._preparer.prepare(plan, *where)
 
-    def attach(self, prepared: PreparedCell, command: tuple[str, ...]) -> int:
+    @contextmanager
+    def leased(self, plan: Planned, seconds: float) -> Iterator[PreparedCell]:
+        """Prepare the cell, then keep its stack and one node for every cell run in the block."""
+        self._where(plan)  # These two raise before the stack takes any room.
+        self._executor.runtime.check(plan.cell.scenario)
+        self._executor.room.hold_stack(plan.stack)
+        prepared = self.prepare(plan)
         demand = demand_of(prepared, [])
-        demand = replace(demand, seconds=max(demand.seconds, _SHELL_SECONDS))
-        with self._executor.host.allocate(demand) as allocation:
-            return self._attempts.attach(prepared.within(allocation), command)
+        with self._allocate(replace(demand, seconds=max(demand.seconds, seconds))) as allocation:
+            self.lease = Lease(demand, allocation)
+            try:
+                yield prepared.within(allocation)
+            finally:
+                self.lease = None
+
+    def _allocate(self, demand: Demand) -> AbstractContextManager[Allocation | None]:
+        if self.lease is None:
+            return self._executor.host.allocate(demand)
+        if replace(demand, seconds=self.lease.demand.seconds) != self.lease.demand:
+            raise HarnessError("the cell needs other GPUs or memory than the leased worker has")
+        return nullcontext(self.lease.allocation)
+
+    def attach(self, prepared: PreparedCell, command: tuple[str, ...]) -> int:
+        return self._attempts.attach(prepared, command)
 
     def _where(self, plan: Planned) -> tuple[Device, Host | None, tuple[Gpu, ...]]:
         host, device = self._host_for(plan.cell), plan.cell.scenario.device
@@ -123,7 +144,9 @@ class CellRunner:
 
     def _fingerprint(
         self, plan: Planned, others: Mapping[int, Planned], host: Host | None, gpus: tuple[Gpu, ...]
-    ) -> str:
+    ) -> str | None:
+        if plan.cell.variation.returns:
+            return None  # A stored result has no files to hand back.
         scenario = plan.cell.scenario
         return fingerprint.of_cell(
             [plan, *others.values()],
@@ -202,7 +225,7 @@ class CellRunner:
             for position, plan in plans.items()
             if signatures[position].output or not prepared.is_control
         }
-        with self._executor.host.allocate(demand_of(prepared, list(others.values()))) as allocation:
+        with self._allocate(demand_of(prepared, list(others.values()))) as allocation:
             others = {position: other.within(allocation) for position, other in others.items()}
             result = self._answer(prepared.within(allocation), others)
         return replace(result, host=allocation.node if allocation else self._executor.host.name)

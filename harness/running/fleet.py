@@ -155,7 +155,6 @@ class Fleet:
             _, worker = self._take([plan])
             if worker is None:
                 raise self._why_nowhere(plan)
-            worker.running -= 1  # `busy` counts it.
             self._ran_on[plan.cell.id] = worker
         assert worker.runner
         with worker.busy():
@@ -182,7 +181,10 @@ class Fleet:
 
     def _run_next(self, waiting: list[Planned]) -> CellResult:
         while True:
-            plan, worker = self._take(waiting)
+            with self._changed:
+                plan, worker = self._take(waiting)
+                if worker:
+                    worker.running += 1
             if worker is None:
                 return result_from_error(self._folder, plan, self._why_nowhere(plan))
             try:
@@ -216,7 +218,6 @@ class Fleet:
                     workers = self._workers_for(plan, is_opening)
                     if free := [worker for worker in workers if worker.running < worker.jobs]:
                         worker = min(free, key=lambda s: (plan.stack.id not in s.stacks, s.running))
-                        worker.running += 1
                         worker.stacks.add(plan.stack.id)
                         return waiting.pop(position), worker
                     if not workers and not is_opening:
@@ -232,6 +233,8 @@ class Fleet:
 
     def _workers_for(self, plan: Planned, is_opening: bool) -> list[Worker]:
         ready = [worker for worker in self._workers if worker.is_ready]
+        if leased := [each for each in self._workers if each.runner and each.runner.lease]:
+            return [worker for worker in leased if worker in ready]
         if (earlier := self._resumed_on.get(plan.cell.id)) in ready:
             return [earlier]
         fitting = [worker for worker in ready if not worker.refusal(plan)]

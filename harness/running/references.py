@@ -27,7 +27,7 @@ def cells_of(cell: Cell) -> dict[int, Cell]:
         if axes := signature.reference:
             dropped = cell.variation.tied_to_the_release if cell.framework in axes else ()
             shared = {axis: value for axis, value in cell.axes.items() if axis not in dropped}
-            cells[position] = replace(cell, axes={**shared, **axes})
+            cells[position] = replace(cell.varied(returns=None), axes={**shared, **axes})
     return cells
 
 

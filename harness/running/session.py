@@ -175,17 +175,24 @@ class Session:
         for_gpus = any(map(needs_host, cells))
         return prebuild.build(self._fleet.every_worker(), self.plan(cells), for_gpus=for_gpus)
 
-    def prepare(self, plan: Planned, *, until_the_end: bool = False) -> PreparedCell:
-        """Build a cell on a host that fits it, or raise the reason why it can't run.
-
-        With `until_the_end`, no prune removes its stack before the session ends.
-        """
+    def prepare(self, plan: Planned) -> PreparedCell:
+        """Build a cell on a host that fits it, or raise the reason why it can't run."""
         self._say_what_is_not_enforced([plan.cell.scenario])
         with self._fleet.runner_for(plan) as runner:
-            return runner.prepare(plan, until_the_end=until_the_end)
+            return runner.prepare(plan)
+
+    @contextlib.contextmanager
+    def lease(self, plan: Planned, seconds: float) -> Iterator[PreparedCell]:
+        """Prepare a cell, and keep its worker for the block, or for at least `seconds` on Slurm.
+
+        Every cell that runs in the block runs there, on the same node, and waits in no queue.
+        """
+        self._say_what_is_not_enforced([plan.cell.scenario])
+        with self._fleet.runner_for(plan) as runner, runner.leased(plan, seconds) as prepared:
+            yield prepared
 
     def attach(self, prepared: PreparedCell, command: Sequence[str]) -> int:
-        """Run a command instead of the cell's code, on this process's input and output.
+        """Run a command instead of a leased cell's code, on this process's input and output.
 
         Return the command's exit code.
         """
@@ -309,7 +316,7 @@ class Session:
             self._ended[result.id] = result
 
     def _is_kept(self, result: CellResult) -> bool:
-        return bool(result.fingerprint and self.folder.earlier(result.fingerprint))
+        return bool(self.folder.earlier(result.fingerprint))
 
     def _tell(self, title: str, result: CellResult) -> None:
         control = f", CPU control {result.word(result.control)}" if result.control else ""

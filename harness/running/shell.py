@@ -1,16 +1,19 @@
 """Opens a shell, or runs one command, in a cell's environment instead of the cell's code."""
 
+import contextlib
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from harness.core.errors import BadInput, HarnessError, Impossible, Unavailable
 from harness.core.model.scenario import Cell
 from harness.core.text import axes_text, last_lines, one_line
 from harness.running.planning import Refused
+from harness.running.prepared_cell import PreparedCell
 from harness.running.session import Session
 
 _SHELL = ("sh", "-c", 'exec "$(command -v bash || echo sh)"')
 _LOG_LINES = 30
+_SECONDS = 4 * 3600  # the time limit that a shell requests from Slurm
 
 
 def single_cell(cells: Sequence[Cell]) -> Cell:
@@ -33,14 +36,20 @@ def single_cell(cells: Sequence[Cell]) -> Cell:
 def open_in(session: Session, cell: Cell, command: Sequence[str]) -> int:
     say = session.context.progress.say
     [plan] = session.plan([cell])
-    try:
-        if isinstance(plan, Refused):
-            raise plan.error
-        prepared = session.prepare(plan, until_the_end=True)
-    except (Impossible, Unavailable, HarnessError) as error:
-        if log := getattr(error, "log", ""):
-            say(last_lines(log, _LOG_LINES))
-        raise HarnessError(f"{axes_text(cell.axes)}: {error}") from error
+    with contextlib.ExitStack() as held:
+        try:
+            if isinstance(plan, Refused):
+                raise plan.error
+            prepared = held.enter_context(session.lease(plan, _SECONDS))
+        except (Impossible, Unavailable, HarnessError) as error:
+            if log := getattr(error, "log", ""):
+                say(last_lines(log, _LOG_LINES))
+            raise HarnessError(f"{axes_text(cell.axes)}: {error}") from error
+        _introduce(prepared, say, is_interactive=not command)
+        return session.attach(prepared, command or _SHELL)
+
+
+def _introduce(prepared: PreparedCell, say: Callable[[str], None], *, is_interactive: bool) -> None:
     device = (
         "the CPU, for lack of a GPU" if prepared.is_control else f"the {prepared.device.upper()}"
     )
@@ -48,7 +57,6 @@ def open_in(session: Session, cell: Cell, command: Sequence[str]) -> int:
     if prepared.build and prepared.build.exit_code != 0:
         say(last_lines(prepared.build.output, _LOG_LINES))
         say("The build failed, so this is the project without it.")
-    if not command:
-        say(f"The cell runs: {one_line(shlex.join(cell.command), 1000)}")
+    if is_interactive:
+        say(f"The cell runs: {one_line(shlex.join(prepared.plan.cell.command), 1000)}")
         say("This folder is a copy, and is gone after `exit`.")
-    return session.attach(prepared, command or _SHELL)

@@ -26,7 +26,8 @@ class Worker:
         self.host: Host | None = None  # None until it is surveyed, or if no cell needs a survey
         self.runner: CellRunner | None = None  # None until the worker is opened
         self.lost: Lost | None = None
-        self.running = 0
+        self.running = 0  # cells
+        self._other_work = 0
         self.stacks: set[str] = set()  # the ids of the stacks that this host is known to have
         self._folder = folder
         self._options = options
@@ -68,7 +69,7 @@ class Worker:
         failed_pings = 0
         with contextlib.suppress(Stopped):
             while not self._context.processes.stop.wait(_WATCH_SECONDS):
-                is_busy = self.running or self.runner is None
+                is_busy = self.running or self._other_work or self.runner is None
                 why = self.executor.host.unreachable() if is_busy else None
                 failed_pings = failed_pings + 1 if why else 0
                 if why and failed_pings >= _MOST_FAILED_PINGS:
@@ -77,12 +78,12 @@ class Worker:
     @contextlib.contextmanager
     def busy(self) -> Iterator[None]:
         """Have the host pinged during work that is not a cell's run. Raise `Lost` if it is lost."""
-        self.running += 1
+        self._other_work += 1
         try:
             with self._raising_its_loss():
                 yield
         finally:
-            self.running -= 1
+            self._other_work -= 1
 
     @contextlib.contextmanager
     def _raising_its_loss(self) -> Iterator[None]:

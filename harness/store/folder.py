@@ -39,8 +39,8 @@ class RunFolder:
     def is_resumed(self) -> bool:
         return bool(self._resumed)
 
-    def earlier(self, fingerprint: str) -> CellResult | None:
-        return self._resumed.get(fingerprint)
+    def earlier(self, fingerprint: str | None) -> CellResult | None:
+        return self._resumed.get(fingerprint) if fingerprint else None
 
     def batches(self, search: str) -> list[CellResult]:
         """Return the batches that a search has run, in this command and in earlier ones."""

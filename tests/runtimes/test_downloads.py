@@ -2,8 +2,6 @@
 
 import base64
 import hashlib
-import os
-import shutil
 import subprocess
 import threading
 import uuid

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from harness.core.model.host import Allocation, Gpu, GpuMemory
-from harness.core.model.scenario import Mount, Success
+from harness.core.model.scenario import Mount, Returns, Success
 
 
 @dataclass(frozen=True)
@@ -33,15 +33,6 @@ class Confinement:
     mounts: tuple[str, ...]  # the read-only ones
     read_only: tuple[str, ...]  # in addition to the stack and the mounts
     writable: tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class Returns:
-    """The files that an attempt hands back from its working folder, however it ends."""
-
-    patterns: tuple[str, ...]  # as for fnmatch, so `*` matches a slash too
-    folder: Path  # on this machine; a later attempt's file replaces one of the same name
-    most_bytes: int = 1 << 30
 
 
 @dataclass(frozen=True)

@@ -251,11 +251,21 @@ class Scenario:
 
 
 @dataclass(frozen=True)
+class Returns:
+    """The files that an attempt hands back from its working folder, however it ends."""
+
+    patterns: tuple[str, ...]  # as for fnmatch, so `*` matches a slash too
+    folder: Path  # on this machine; a later attempt's file replaces one of the same name
+    most_bytes: int = 1 << 30
+
+
+@dataclass(frozen=True)
 class Variation:
     """How an investigation wants a cell to be run, where that differs from its scenario."""
 
     name: str = ""  # gives the cell an id of its own, as `source` also does
     source: Source | None = None
+    returns: Returns | None = None  # No earlier result then stands in for running the cell.
     repeat: int | None = None
     stops_at_a_failure: bool = False  # set where `repeat` only serves to confirm a pass
     experiment: Experiment | None = None

@@ -7,6 +7,7 @@ until that process has gone too, and so never shares a half-built stack or a GPU
 import contextlib
 import os
 from contextvars import ContextVar
+from functools import partial
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -21,14 +22,14 @@ def held() -> tuple[int, ...]:
 
 def take(until: contextlib.ExitStack, path: Path, wait: float = 0, mode: int | None = None) -> bool:
     """Lock a path until `until` closes. Return False if it stays busy for `wait` seconds."""
-    lock = FileLock(path) if mode is None else FileLock(path, mode=mode)
+    own: set[int] = set()
+    new_lock = partial(FileLock, path, on_acquired=own.add)
+    lock = new_lock() if mode is None else new_lock(mode=mode)
     try:
         lock.acquire(timeout=wait)
     except Timeout:
         return False
     until.callback(lock.release)
-    # The filelock releases for Python 3.10 have no public way to get the descriptor.
-    own = set(filter(None, [lock._context.lock_file_fd]))
     _held.set(_held.get() | own)
     until.callback(lambda: _held.set(_held.get() - own))
     return True

@@ -73,6 +73,15 @@ def _without_waiting(path: str, flags: int) -> int:
     return os.open(path, flags | getattr(os, "O_NONBLOCK", 0))
 
 
+def decode(data: bytes, errors: str = "replace") -> str:
+    """Return the text of a user's file, which may be in UTF-8, UTF-16 or UTF-32.
+
+    Bytes of any other encoding are handled as `errors` says. A repeated byte order mark is dropped,
+    and so is the Ctrl-Z with which `copy` ends a file on Windows.
+    """
+    return data.decode(json.detect_encoding(data), errors).lstrip("\ufeff").rstrip("\x1a")
+
+
 def read_json(path: Path) -> Any:
     try:
         return json.loads(read_limited(path))

@@ -1,6 +1,5 @@
-"""Decodes a report, and reduces it to text that patterns can search in bounded time."""
+"""Reduces a pasted report to text that patterns can search in bounded time."""
 
-import codecs
 import json
 import re
 from bisect import bisect_right
@@ -8,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import accumulate
 
+from harness.core.files import decode as decode
 from harness.core.text import without_colour
 
 MAX_BYTES = 10 << 20
@@ -18,12 +18,6 @@ _MIDDLE_KEPT = 192 << 10
 _ALIKE_KEPT = 4
 _MATCHES_KEPT = 150
 
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 # Colour codes whose escape character was spelled out or lost on the way.
 _SPELLED_COLOUR = re.compile(r"(?:\\x1b|\\u001b|\\033|\^\[|[␛←\ufffd])?\[\d\d?(?:;\d{1,3}){0,6}m")
 _INVISIBLE = re.compile("[\0\u200b-\u200f\ufeff]")
@@ -42,15 +36,6 @@ def pattern(*alternatives: str) -> re.Pattern[str]:
     Matching is ASCII, so that a word ends where Chinese text begins.
     """
     return re.compile("|".join(alternatives), re.IGNORECASE | re.ASCII | re.MULTILINE)
-
-
-def decode(data: bytes) -> str:
-    """Decode UTF-8, UTF-16 or UTF-32. Only ASCII matters, so a legacy encoding loses nothing."""
-    encoding = next((name for bom, name in _BOMS if data.startswith(bom)), "utf-8-sig")
-    even, odd = data[0:2000:2].count(0), data[1:2000:2].count(0)
-    if encoding == "utf-8-sig" and abs(even - odd) > len(data[:2000]) // 8:
-        encoding = "utf-16-be" if even > odd else "utf-16-le"
-    return data.decode(encoding, errors="replace")
 
 
 def is_binary(text: str) -> bool:

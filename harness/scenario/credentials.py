@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from harness.core import secrets
+from harness.core.files import decode
 from harness.core.model.axes import Axes, variable_of
 from harness.core.model.scenario import Cell, Choice, Scenario
 from harness.core.secrets import addresses, values
@@ -114,8 +115,8 @@ def learn_from_file(name: str, source: Path | bytes) -> None:
 
 def _text_of(source: Path | bytes) -> str:
     if isinstance(source, bytes):
-        return source.decode(errors="replace")
+        return decode(source)
     with contextlib.suppress(OSError):
         if source.is_file() and source.stat().st_size <= _LARGEST_FILE:
-            return source.read_text("utf-8", errors="replace")
+            return re.sub(r"\r\n?", "\n", decode(source.read_bytes()))
     return ""

@@ -1,6 +1,5 @@
 """Parses a YAML file into nodes that keep every scalar as text and record their line numbers."""
 
-import codecs
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -10,6 +9,7 @@ from typing import Any
 import yaml
 
 from harness.core.errors import BadInput
+from harness.core.files import decode
 from harness.core.text import one_line
 
 MAX_BYTES = 1 << 20
@@ -23,12 +23,6 @@ _NULLS = ("", "~", "null", "Null", "NULL")
 _CURLY_QUOTES = ("\u201c\u201d", "\u2018\u2019")
 _STANDARD_TAG = "tag:yaml.org,2002:"
 _TAGS = {None, "!", *(_STANDARD_TAG + t for t in ("str", "int", "float", "bool", "map", "seq"))}
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 Location = tuple[str | int, ...]
 
@@ -113,7 +107,11 @@ def read(path: Path) -> Document:
         raise BadInput(
             f"{path}:1: the file is over 1 MiB; move code or data to `script` or `files`"
         )
-    return parse(path, decode(path, data))
+    try:
+        return parse(path, decode(data, errors="strict"))
+    except UnicodeDecodeError as error:
+        line = data[: error.start].count(b"\n") + 1
+        raise BadInput(f"{path}:{line}: this is not UTF-8 text; save the file as UTF-8") from error
 
 
 def parse(path: Path, text: str, origin: str | None = None) -> Document:
@@ -121,17 +119,6 @@ def parse(path: Path, text: str, origin: str | None = None) -> Document:
         return Document(path, _Builder(path, text).document(), text, origin=origin)
     except yaml.YAMLError as error:
         raise BadInput(_explain(path, text, error)) from error
-
-
-def decode(path: Path, data: bytes) -> str:
-    encoding = next((name for bom, name in _BOMS if data.startswith(bom)), "utf-8-sig")
-    if encoding == "utf-8-sig" and b"\0" in data[:2]:
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
-    try:
-        return data.decode(encoding).lstrip("\ufeff").rstrip("\x1a")
-    except UnicodeDecodeError as error:
-        line = data[: error.start].count(b"\n") + 1
-        raise BadInput(f"{path}:{line}: this is not UTF-8 text; save the file as UTF-8") from error
 
 
 def _explain(path: Path, text: str, error: yaml.YAMLError) -> str:

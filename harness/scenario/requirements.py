@@ -13,15 +13,14 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 
-from harness.core.errors import BadInput
-from harness.core.files import local_path
+from harness.core.files import decode, local_path
 from harness.core.model.axes import FRAMEWORKS
 from harness.core.model.scenario import Install
 from harness.core.model.stack import Indexes, Links, Requirements
 from harness.core.secrets import scrub, without_login
 from harness.core.text import one_line
 from harness.scenario.axes import is_address, wheel_name
-from harness.scenario.document import MAX_BYTES, Document, Location, decode
+from harness.scenario.document import MAX_BYTES, Document, Location
 from harness.scenario.paths import find
 
 if sys.version_info >= (3, 11):
@@ -125,7 +124,7 @@ class _Reader:
                 lines = [(path.name, line) for line in listed]
             else:
                 lines = list(_lines_of(path, text))
-        except (ValueError, BadInput) as error:
+        except ValueError as error:
             self.document.complain(location, str(error))
             return
         for place, line in lines:
@@ -311,8 +310,7 @@ def _text_of(path: Path) -> str:
         raise ValueError(f"{path}: {error.strerror}; check its name") from None
     if len(data) > _MAX_BYTES:
         raise ValueError(f"{path} is over 8 MiB; name a requirements file")
-    # A comment in an old code page is no reason to refuse a file.
-    return decode(path, data if b"\0" in data[:4] else data.decode(errors="replace").encode())
+    return decode(data)
 
 
 def _lines_of(path: Path, text: str) -> Iterator[tuple[str, str]]:

@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from harness.core.files import decode
 from harness.intake import diagnose, reading, scenario, text
 from harness.reports import diagnosis
 from harness.scenario import document, load
@@ -67,7 +68,7 @@ def test_spliced_and_damaged_reports(count):
 
 
 @settings(max_examples=100, deadline=None, derandomize=True)
-@given(st.binary().map(text.decode) | st.text())
+@given(st.binary().map(decode) | st.text())
 def test_any_text(report):
     survive(report)
 

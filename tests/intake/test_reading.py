@@ -3,7 +3,7 @@ from dataclasses import asdict
 
 import pytest
 
-from harness.intake import text
+from harness.core.files import decode
 from tests.intake.reports import COLLECT_ENV, FAILED, WITH_CODE, diagnosed, read, smi
 
 
@@ -120,7 +120,7 @@ def test_the_error(report, expected):
 def test_encodings_and_line_ends_change_nothing(encoding):
     saved = f"日本\n{WITH_CODE}".replace("\n", "\r\n").encode(encoding)
     assert diagnosed(WITH_CODE.replace("\n", "\r")) == diagnosed(WITH_CODE)
-    assert diagnosed(text.decode(saved)) == diagnosed(f"\n{WITH_CODE}")
+    assert diagnosed(decode(saved)) == diagnosed(f"\n{WITH_CODE}")
 
 
 @pytest.mark.parametrize("escape", ["\x1b", "", "\\x1b", "^[", "\ufffd"])

@@ -1,9 +1,11 @@
 import json
 import os
 
+import pytest
+
 import harness
 from harness.core.secrets import scrub
-from harness.scenario import pass_env
+from harness.scenario import credentials, pass_env
 from tests.support.cli import contents
 from tests.support.needs import shares_engines
 
@@ -131,3 +133,11 @@ def test_a_bundle_names_the_variable_and_lacks_its_value(cli):
     ).json
     assert "--env MY_VALUE " in bundle["commands"][1]
     assert VALUE[:12] not in repr(contents(cli.out)) + json.dumps(bundle)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_a_dotenv_file_gives_its_secrets_however_it_was_saved(tmp_path, encoding):
+    file = tmp_path / ".env"
+    file.write_bytes("SERVICE=Zq7xK2mPv9Lw4RtY8uBn\r\n# café\r\n".encode(encoding))
+    credentials.learn_from_file(file.name, file)
+    assert scrub("sent Zq7xK2mPv9Lw4RtY8uBn") == "sent REMOVED"

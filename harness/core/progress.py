@@ -41,6 +41,7 @@ class Progress:
 
     @contextlib.contextmanager
     def doing(self, work: str, *, announce: bool = True) -> Iterator[None]:
+        """Show `work` and its elapsed time during the block: live, or every 30 s in a log."""
         if announce:
             self.say(work)
         entry = (printable(scrub(work)), time.monotonic())

@@ -55,10 +55,12 @@ class Closed:
 
     @classmethod
     def prepared(cls, data: object) -> object:
+        """Return the data to validate. A subclass can override this to rewrite keys first."""
         return data
 
 
 def key_of(field: "dataclasses.Field[Any]") -> str:
+    """Return the key under which a dataclass field is stored."""
     key: str = field.metadata.get("key", field.name)
     return key
 
@@ -109,7 +111,7 @@ def _schema(hint: Any) -> Any:
         return _dataclass(hint)
     if isinstance(hint, type) and issubclass(hint, Enum):
         return core_schema.enum_schema(hint, list(hint), sub_type="str")
-    raise TypeError(f"{hint} has no plain form")
+    raise TypeError(f"{hint} can't be converted to JSON")
 
 
 def _annotated(schema: Any, notes: tuple[object, ...]) -> Any:

@@ -38,6 +38,7 @@ def inert_markup(text: str) -> str:
 
 
 def one_line(text: str, limit: int = 300) -> str:
+    """Return the text as one printable line of at most `limit` characters."""
     line = printable(" ".join(text.split()))
     if len(line) > limit:
         line = scrub(line)  # Half of a secret is harder to recognise than the whole.
@@ -62,6 +63,7 @@ def number_text(value: float) -> str:
 
 
 def with_spread(median: float, spread: tuple[float, float] | None) -> str:
+    """Format a median with its range, as in `5 (4 to 7)`."""
     low, high = map(number_text, spread or (median, median))
     return number_text(median) + (f" ({low} to {high})" if low != high else "")
 
@@ -71,6 +73,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def likely_fix(word: str, known: Iterable[str]) -> str:
+    """Suggest the known word that is closest to a mistyped one, or else list them all."""
     choices = list(known)
     close = difflib.get_close_matches(word.lower(), choices, n=1)
     return f"did you mean `{close[0]}`?" if close else f"use one of: {', '.join(choices)}"

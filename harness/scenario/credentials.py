@@ -38,6 +38,7 @@ def is_a_credential_file(name: str) -> bool:
 
 
 def learn(scenario: Scenario) -> None:
+    """Register the secrets in a scenario's variables, commands, indexes and settings files."""
     _learn_passed(scenario)
     secrets.learn_from_variables(scenario.env)
     secrets.learn_from_servers(scenario.requirements.indexes.addresses)

@@ -35,7 +35,7 @@ class Bare(str):
 class Node:
     line: int
     value: "str | list[Node] | dict[str, Node] | None"
-    weight: int = 16
+    weight: int = 16  # its size with aliases written out, for `_MAX_EXPANDED`
     # How a scalar was written.
     style: str = ""  # a quote, `|`, `>` or nothing
     is_tagged: bool = False
@@ -43,6 +43,7 @@ class Node:
     after: str = ""  # what follows an unquoted scalar: a comment, or a comma and the next character
 
     def plain(self) -> Any:
+        """Return the value as ordinary dictionaries, lists and strings."""
         if isinstance(self.value, dict):
             return {key: node.plain() for key, node in self.value.items()}
         if isinstance(self.value, list):
@@ -84,6 +85,7 @@ class Document:
         return self.origin or f"{self.path}:{line}"
 
     def complain(self, location: Location, problem: str) -> None:
+        """Record a problem with the value at `location`, for `raise_problems` to report."""
         self.problems.append((self.line(location), problem))
 
     def raise_problems(self) -> None:

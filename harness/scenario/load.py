@@ -25,9 +25,11 @@ from harness.scenario.choices import ChoiceReader
 from harness.scenario.document import Document, fold, read
 from harness.scenario.mounts import check_targets, read_mounts
 from harness.scenario.requirements import read_requirements
-from harness.scenario.sources import Files, add_code
+from harness.scenario.sources import add_code
 
 _TIMEOUT = 300  # must stay an int, since it goes into the fingerprints of stored results
+_EXAMPLES = {"failure": "{text: CUDNN_STATUS_MAPPING_ERROR}", "success": "{text: Epoch 1}"}
+# What a value should have been, by the type of pydantic's error.
 _WANTED = {
     "string_type": "plain text; put it in quotes if it holds `: ` or brackets",
     "string_too_short": "some text",
@@ -48,15 +50,14 @@ def load(path: Path) -> Scenario:
 
 
 def from_document(document: Document) -> Scenario:
-    path = document.path
+    """Build the scenario, or raise `BadInput` with all of the document's problems."""
     pitfalls.check(document)
     file = _check_keys(document)
     mounts = read_mounts(document, file.mounts)
     root = project.folder_of(document, file.project) if file.project else None
     requirements, installs = read_requirements(document, file.requirements, root)
     is_built = bool(file.build or installs)
-    found, left_out = project.files_of(document, root, mounts, is_built) if root else ({}, [])
-    files: Files = dict(found)
+    files, left_out = project.files_of(document, root, mounts, is_built) if root else ({}, [])
     code = add_code(document, file, root, files, mounts)
     command = code.command
     check_targets(document, mounts, files)
@@ -64,8 +65,8 @@ def from_document(document: Document) -> Scenario:
     extra = notebook.needs(files.get(command[-1].removeprefix("./"))) if is_notebook else ()
     choices = ChoiceReader(document)
     scenario = Scenario(
-        name=one_line(file.name or path.stem),
-        path=path,
+        name=one_line(file.name or document.path.stem),
+        path=document.path,
         description=one_line(file.description),
         report=one_line(file.report),
         command=command,
@@ -202,18 +203,18 @@ def _check_keys(document: Document) -> schema.ScenarioFile:
     try:
         return deserialize(schema.ScenarioFile, data)
     except ValidationError as error:
-        unsound = set()
+        invalid = set()
         for problem in error.errors():
             location = tuple(
                 step.removeprefix(schema.REPEATED) if isinstance(step, str) else step
                 for step in problem["loc"]
             )
             document.complain(location, _error_message(problem))
-            unsound.add(fold(str(location[0])) if location else None)
-    if unsound & {None, "schema", "matrix"}:
+            invalid.add(fold(str(location[0])) if location else None)
+    if invalid & {None, "schema", "matrix"}:
         document.raise_problems()
     return deserialize(
-        schema.ScenarioFile, {key: value for key, value in data.items() if fold(key) not in unsound}
+        schema.ScenarioFile, {key: value for key, value in data.items() if fold(key) not in invalid}
     )
 
 
@@ -226,10 +227,8 @@ def _error_message(problem: Any) -> str:
         return str(problem["ctx"]["error"])
     if problem["type"] == "missing":
         return f"{subject} is missing; add it"
-    if keys == ["failure"]:
-        return "`failure` needs a map; write it like `failure: {text: CUDNN_STATUS_MAPPING_ERROR}`"
-    if keys == ["success"]:
-        return "`success` needs a map; write it like `success: {text: Epoch 1}`"
+    if len(keys) == 1 and keys[0] in _EXAMPLES:
+        return f"{subject} needs a map; write it like `{keys[0]}: {_EXAMPLES[keys[0]]}`"
     if problem["type"] in _WANTED:
         return f"{subject} needs {_WANTED[problem['type']]}"
     return f"{subject} {problem['msg'].removeprefix('Input ')}"

@@ -39,6 +39,7 @@ def check_targets(document: Document, mounts: Sequence[Mount], files: Container[
 
 
 def _parts(text: str) -> tuple[str, str, bool]:
+    """Return a mount's source, its target and whether it is writable, or raise `ValueError`."""
     match = _MOUNT.fullmatch(text)
     if not match or not text.isprintable() or match[2].lower() in ("ro", "rw"):
         raise ValueError(f'`{text}` is not a mount; write SOURCE:TARGET, such as "../clips:data"')

@@ -8,9 +8,9 @@ import re
 import textwrap
 import tokenize
 import warnings
-from collections.abc import Iterator
 from pathlib import Path
 
+from harness.core import syntax
 from harness.core.files import read_json
 from harness.core.model.scenario import SkippedInstall
 from harness.core.text import one_line
@@ -134,6 +134,7 @@ def _code_cells(path: Path) -> list[str]:
 
 
 def _cell(source: str, skipped: list[str]) -> str:
+    """Convert one code cell to Python, and add its install lines to `skipped`."""
     source = textwrap.dedent(source)
     first, _, body = source.lstrip("\n").partition("\n")
     if not first.startswith("%%"):
@@ -168,7 +169,8 @@ def _for_bash(script: str, skipped: list[str]) -> str:
     return "\n".join([*lines, "true"])
 
 
-def _lines(source: str, skipped: list[str]) -> Iterator[str]:
+def _lines(source: str, skipped: list[str]) -> list[str]:
+    """Return a cell's lines, with each magic and shell escape turned into Python."""
     done: list[str] = []
     lines = iter(source.split("\n"))
     for line in lines:
@@ -178,7 +180,7 @@ def _lines(source: str, skipped: list[str]) -> Iterator[str]:
             magic = _magic_in(line)
             line = magic[1] + _statement(magic[2], magic[3], magic[4], skipped) if magic else ""
         done.append(line)
-        yield line
+    return done
 
 
 def _magic_in(line: str) -> re.Match[str] | None:
@@ -186,11 +188,8 @@ def _magic_in(line: str) -> re.Match[str] | None:
 
     IPython also accepts commands such as `pip install` and `cd` with no `%` or `!` before them.
     """
-    if bare := _AUTOMAGIC.match(line):
-        try:
-            ast.parse(line.strip())
-        except SyntaxError:
-            return bare
+    if (bare := _AUTOMAGIC.match(line)) and isinstance(syntax.parse(line.strip()), SyntaxError):
+        return bare
     return _MAGIC.match(line)
 
 
@@ -207,6 +206,7 @@ def _ends_a_statement(lines: list[str]) -> bool:
 
 
 def _statement(target: str | None, sign: str, rest: str, skipped: list[str]) -> str:
+    """Convert one magic or shell escape, such as `files = !ls`, to a Python statement."""
     name, _, arguments = rest.strip().partition(" ")
     assign, arguments = f"{target} = " if target else "", arguments.strip()
     if sign == "!" or name in _SHELL:

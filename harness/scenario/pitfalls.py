@@ -7,17 +7,17 @@ import ast
 import itertools
 import re
 import shlex
-import warnings
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cache
 from typing import Literal
 
 import yaml
 
+from harness.core import syntax
 from harness.scenario.document import LINE_BREAK, LOADER, Document, Location, Node, fold, parse
 
 _Language = Literal["python", "shell"]
-_Found = Iterator[tuple[Node, str]]
+_Problems = Iterator[tuple[Node, str]]
 
 _FOLD = "\ue000"  # A private-use character that marks where YAML joined two lines of a value.
 _DUMPER_WIDTHS = (80, 100)  # PyYAML's default, and that of `--save`
@@ -32,8 +32,8 @@ _STARTS_A_COMMAND = re.compile(
     r"(apt|apt-get|pip3?|python[\d.]*|pytest|conda|cd|cp|mv|rm|ln|mkdir|touch|echo|export|exit|sh"
     r"|bash)\s|\./\S+\.sh\b|c?make\s+(all|install|[-.])|git\s+(clone|checkout|submodule)"
 )
-_ALWAYS_OF_A_SHELL = re.compile(r"&&|\|\||[12&]?>>?(&[12]|/dev/null)")
-_BETWEEN_WORDS = re.compile(r"\|&?|[;&<]|[12&]?>>?")
+_SHELL_OPERATOR = re.compile(r"&&|\|\||[12&]?>>?(&[12]|/dev/null)")
+_MAYBE_SHELL_OPERATOR = re.compile(r"\|&?|[;&<]|[12&]?>>?")
 _SEPARATOR_OPTION = re.compile(r"--?[\w-]*(sep|delim)[\w-]*")
 _ACTIONS_OF_FIND = {"-exec", "-execdir", "-ok", "-okdir"}
 # Matches a reference to a variable. Without braces, it matches only what looks like a variable's
@@ -41,15 +41,14 @@ _ACTIONS_OF_FIND = {"-exec", "-execdir", "-ok", "-okdir"}
 _VARIABLE = re.compile(
     r"\$\{\{?\s*[A-Za-z_][^}]{0,80}\}\}?|(?<![A-Za-z0-9$])\$([A-Z][A-Z0-9_]*|[a-z]+_proxy)\b"
 )
-_OF_THE_LOADER = ("ORIGIN", "LIB", "PLATFORM")  # The dynamic loader fills these in itself.
-_FOR_THE_LOADER = re.compile(r"LD_\w+|\w*(FLAGS|RPATH)")
+_LOADER_TOKENS = ("ORIGIN", "LIB", "PLATFORM")  # The dynamic loader fills these in itself.
+_READ_BY_THE_LOADER = re.compile(r"LD_\w+|\w*(FLAGS|RPATH)")
 
 
 def check(document: Document) -> None:
+    """Record each such value as a problem of the document."""
     root = document.root
-    found = itertools.chain(
-        _in_patterns(root), _CodeChecker(document).problems(), _in_command(root), _in_env(root)
-    )
+    found = (*_in_patterns(root), *_in_code(document), *_in_command(root), *_in_env(root))
     document.problems += ((node.line, problem) for node, problem in found if not node.is_tagged)
 
 
@@ -71,6 +70,7 @@ def _text(node: Node) -> str:
 
 
 def _is_cut(node: Node) -> bool:
+    """Return whether a `#` ends the value, and what follows does not look like a comment."""
     return bool(re.match(r"\s+#(?!#*\s+\S)", node.after))
 
 
@@ -81,7 +81,7 @@ def _cut_problem(key: object) -> str:
     )
 
 
-def _in_patterns(root: Node) -> _Found:
+def _in_patterns(root: Node) -> _Problems:
     keys = [("failure", "text"), ("failure", "regex"), ("success", "text"), ("metrics", "*")]
     for location, node in (found for each in keys for found in _below(root, *each)):
         if _is_cut(node):
@@ -93,7 +93,7 @@ def _in_patterns(root: Node) -> _Found:
             yield node, f"{problem}; type a plain space, or if you mean it, write `!!str` before it"
 
 
-def _in_env(root: Node) -> _Found:
+def _in_env(root: Node) -> _Problems:
     found = [*_below(root, "env", "*")]
     for entry in (("matrix",), ("matrix", "include")):
         found += _below(root, *entry, "env", "*")
@@ -105,7 +105,7 @@ def _in_env(root: Node) -> _Found:
             yield node, _cut_problem(name)
         for reference in _VARIABLE.finditer(_text(node)):
             wanted = re.findall(r"(?:\w+\.)*(\w+)", reference[0])[0]
-            if not (wanted in _OF_THE_LOADER and _FOR_THE_LOADER.fullmatch(name)):
+            if not (wanted in _LOADER_TOKENS and _READ_BY_THE_LOADER.fullmatch(name)):
                 problem = (
                     f"`{name}` would hold the text `${wanted}`, since `env` fills in no variables; "
                     f"write the value itself, or pass your own variable on with `pass_env: "
@@ -118,7 +118,7 @@ def _last_key(location: Location) -> str:
     return next(step for step in reversed(location) if isinstance(step, str))
 
 
-def _in_command(root: Node) -> _Found:
+def _in_command(root: Node) -> _Problems:
     nodes = [node for _, node in _below(root, "command")]
     words = list(map(_text, nodes))
     in_find = False
@@ -146,8 +146,8 @@ def _is_an_operator(before: str, word: str, after: str) -> bool:
     """
     is_an_argument = not after or after.startswith("-") or _SEPARATOR_OPTION.fullmatch(before)
     return bool(
-        _ALWAYS_OF_A_SHELL.fullmatch(word)
-        or (_BETWEEN_WORDS.fullmatch(word) and not is_an_argument)
+        _SHELL_OPERATOR.fullmatch(word)
+        or (_MAYBE_SHELL_OPERATOR.fullmatch(word) and not is_an_argument)
     )
 
 
@@ -176,41 +176,34 @@ def _is_split_at_a_comma(first: Node, before: str, node: Node) -> bool:
     return first.after == ", " and word[-1:].isdigit() and bool(re.match(r",\d", node.after))
 
 
-class _CodeChecker:
-    """Finds code that a comment has cut short, or whose lines YAML has joined."""
+def _in_code(document: Document) -> _Problems:
+    """Find code that a comment has cut short, or whose lines YAML has joined."""
 
-    def __init__(self, document: Document) -> None:
-        self._document = document
-
-    def problems(self) -> _Found:
-        for location, node, language in _code_in(self._document.root):
-            key, code = location[0], _text(node)
-            if (
-                "#" in node.after
-                and not _has_balanced_quotes(code)
-                and _has_balanced_quotes(code + node.after)
-            ):
-                problem = f"YAML ends this code of `{key}` at the `#`, inside its quotes"
-                yield node, f"{problem}; write `|` in its place, and the code on the next line"
-            elif node.is_folded and _is_changed_by_folding(self._with_folds[location], language):
-                problem = (
-                    f"YAML joins these lines of `{key}` into one, which is other code; begin the "
-                    "value with `|`, not with `>` or a quote, to keep its lines"
-                )
-                more = ", and end a line that goes on with `\\`" if language == "shell" else ""
-                yield node, problem + more
-
-    @cached_property
-    def _with_folds(self) -> dict[Location, str]:
+    @cache
+    def with_folds() -> dict[Location, str]:
         """Return each piece of code by location, with `_FOLD` where YAML joined its lines."""
-        marked = parse(self._document.path, _with_line_ends_marked(self._document.text))
+        marked = parse(document.path, _with_line_ends_marked(document.text))
         return {
             location: re.sub(f"{_FOLD}( ?)", lambda end: end[1] and _FOLD, _text(node))
-            for location, node, _ in _code_in(marked.root)
+            for location, node, _ in _code_nodes(marked.root)
         }
 
+    for location, node, language in _code_nodes(document.root):
+        key, code = location[0], _text(node)
+        is_cut = "#" in node.after and not _has_balanced_quotes(code)
+        if is_cut and _has_balanced_quotes(code + node.after):
+            problem = f"YAML ends this code of `{key}` at the `#`, inside its quotes"
+            yield node, f"{problem}; write `|` in its place, and the code on the next line"
+        elif node.is_folded and _is_changed_by_folding(with_folds()[location], language):
+            problem = (
+                f"YAML joins these lines of `{key}` into one, which is other code; begin the "
+                "value with `|`, not with `>` or a quote, to keep its lines"
+            )
+            more = ", and end a line that goes on with `\\`" if language == "shell" else ""
+            yield node, problem + more
 
-def _code_in(root: Node) -> Iterator[tuple[Location, Node, _Language]]:
+
+def _code_nodes(root: Node) -> Iterator[tuple[Location, Node, _Language]]:
     yield from ((*each, "python") for each in _below(root, "snippet"))
     yield from ((*each, "shell") for key in ("setup", "build") for each in _below(root, key))
     language: _Language | None = None
@@ -285,9 +278,5 @@ def _is_one_shell_line(parts: Sequence[str]) -> bool:
 
 
 def _tree(code: str) -> str | None:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        try:
-            return ast.dump(ast.parse(code))
-        except (SyntaxError, ValueError, RecursionError, MemoryError):
-            return None
+    tree = syntax.parse(code)
+    return ast.dump(tree) if isinstance(tree, ast.Module) else None

@@ -49,7 +49,7 @@ def folder_of(document: Document, written: str) -> Path | None:
 
 def files_of(
     document: Document, root: Path, mounts: Sequence[Mount], is_built: bool
-) -> tuple[dict[str, Path], list[LeftOut]]:
+) -> tuple[dict[str, Path | bytes], list[LeftOut]]:
     """Return the files that an attempt gets, by their names, and what is left out."""
     mounted = {root / mount.target for mount in mounts}
     results = (*_RESULTS, *_BESIDE_RESULTS) if _holds(root, _RESULTS) else ()
@@ -78,7 +78,7 @@ def files_of(
         return True
 
     paths = (path for path in walk(root, leaves_out) if path != root)
-    files = {path.relative_to(root).as_posix(): path for path in paths}
+    files: dict[str, Path | bytes] = {path.relative_to(root).as_posix(): path for path in paths}
     if notable:
         more = f", and {len(notable) - _MOST_NAMED:,} more" if notable[_MOST_NAMED:] else ""
         document.notices.append(

@@ -68,32 +68,12 @@ def read_requirements(
             document.complain(location, f"`requirements` names files; put `{each}` in `requires`")
         elif path := find(document, location, each, *([project] if project else [])):
             reader.read(location, path, False)
-    indexes = Indexes(tuple(dict.fromkeys(reader.indexes)), tuple(dict.fromkeys(reader.trusted)))
-    options = reader.options | {f"--only-binary={name}" for name in reader.only_binary}
-    if _ALL in reader.only_binary:  # Otherwise source archives are allowed anyway.
-        options |= {f"--no-binary={name}" for name in reader.no_binary}
-    lines, constraints = (tuple(sorted(each)) for each in (reader.lines, reader.constraints))
-    return (
-        Requirements(
-            lines,
-            constraints,
-            tuple(sorted(reader.hashes)),
-            indexes,
-            reader.python,
-            tuple(reader.wheels),
-            Links(
-                tuple(dict.fromkeys(reader.links)),
-                tuple(dict.fromkeys(reader.index_folders)),
-                tuple(dict.fromkeys(reader.named_wheels)),
-                reader.has_no_index,
-            ),
-            tuple(sorted(options)),
-        ),
-        tuple(dict.fromkeys(reader.installs)),
-    )
+    return reader.requirements(), tuple(dict.fromkeys(reader.installs))
 
 
 class _Reader:
+    """Collects what requirements files say, following those that they include."""
+
     def __init__(self, document: Document, project: Path | None) -> None:
         self.document, self.project = document, project
         self.lines: set[str] = set()
@@ -106,14 +86,31 @@ class _Reader:
         self.links: list[str] = []
         self.index_folders: list[str] = []
         self.named_wheels: list[str] = []
-        self.has_no_index = False
-        self.options: set[str] = set()
+        self.flags: set[str] = set()
         self.only_binary: set[str] = set()
         self.no_binary: set[str] = set()
         self.python = ""
         self._seen: set[tuple[Path, bool]] = set()
 
+    def requirements(self) -> Requirements:
+        options = {f"--{name}" for name in self.flags - {"no-index"}}
+        options |= {f"--only-binary={name}" for name in self.only_binary}
+        if _ALL in self.only_binary:  # Otherwise source archives are allowed anyway.
+            options |= {f"--no-binary={name}" for name in self.no_binary}
+        links = (_unique(self.links), _unique(self.index_folders), _unique(self.named_wheels))
+        return Requirements(
+            lines=tuple(sorted(self.lines)),
+            constraints=tuple(sorted(self.constraints)),
+            hashes=tuple(sorted(self.hashes)),
+            indexes=Indexes(_unique(self.indexes), _unique(self.trusted)),
+            python=self.python,
+            wheels=tuple(self.wheels),
+            links=Links(*links, is_exclusive="no-index" in self.flags),
+            options=tuple(sorted(options)),
+        )
+
     def read(self, location: Location, path: Path, constrains: bool) -> None:
+        """Read one file. With `constrains`, its lines limit versions and install nothing."""
         if (path.resolve(), constrains) in self._seen:
             return
         self._seen.add((path.resolve(), constrains))
@@ -148,12 +145,10 @@ class _Reader:
                 self._install(value, editable=True)
             elif name in (*_INDEXES, "find-links"):
                 self._index(path, name, value)
-            elif name == "no-index":
-                self.has_no_index = True
             elif name == "trusted-host":
                 self.trusted.append(value)
-            elif name in ("pre", "prefer-binary"):
-                self.options.add(f"--{name}")
+            elif name in _FLAGS:
+                self.flags.add(name)
             elif name == "only-binary":
                 _choose_format(value, self.only_binary, self.no_binary)
             elif name == "no-binary":
@@ -204,28 +199,25 @@ class _Reader:
             fix = "pip pins with ==" if is_conda else "write it like scipy>=1.5"
             raise ValueError(f"`{text}` is not a requirement; {fix}") from None
         name = canonicalize_name(requirement.name)
-        if requirement.url:
-            if not requirement.url.startswith("file:") or os.path.exists(
-                local_path(requirement.url)
-            ):
-                marker = f" ; {requirement.marker}" if requirement.marker else ""
-                return self._install(requirement.url + marker, requirement)
+        if url := requirement.url:
+            marker = f" ; {requirement.marker}" if requirement.marker else ""
+            if not url.startswith("file:") or os.path.exists(local_path(url)):
+                return self._install(url + marker, requirement)
             # `pip freeze` in a conda environment gives a path on the machine that built the
             # package, so use the package's name or pin instead.
-            pin = _pin_of_wheel(requirement.url) or name
-            requirement = Requirement(f"{pin}; {requirement.marker}" if requirement.marker else pin)
-        if hashes and not any(each.startswith("sha256:") for each in hashes):
-            self.document.notices.append(
-                f"The hashes of {name} are not checked: none is a SHA-256."
-            )
+            requirement = Requirement((_pin_of_wheel(url) or name) + marker)
+        digests = [each[7:].lower() for each in hashes if each.startswith("sha256:")]
+        if hashes and not digests:
+            notice = f"The hashes of {name} are not checked: none is a SHA-256."
+            self.document.notices.append(notice)
         if name not in _OF_ANOTHER_MACHINE:
             (self.constraints if constrains else self.lines).add(str(requirement))
         for release in (each.version for each in requirement.specifier if each.operator == "=="):
-            wanted = (each for each in hashes if each.startswith("sha256:"))
-            self.hashes |= {(name, release, each[7:].lower()) for each in wanted}
+            self.hashes |= {(name, release, digest) for digest in digests}
         return None
 
     def _install(self, text: str, named: Requirement | None = None, editable: bool = False) -> None:
+        """Record a requirement that is a path or a URL. A framework's wheel joins the stack."""
         is_remote = "://" in text and not text.startswith("file:")
         source, *markers = re.split(r"\s+;|;\s+" if "://" in text else ";", text, maxsplit=1)
         source, marker = source.strip(), str(Marker(markers[0])) if markers else None
@@ -270,6 +262,10 @@ class _Reader:
             raise ValueError(f"`{written}` is not in the project; paths are relative to that")
         relative = path.relative_to(self.project).as_posix()
         return ("." if relative == "." else f"./{relative}") + rest
+
+
+def _unique(values: list[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(values))
 
 
 def _choose_format(value: str, chosen: set[str], opposite: set[str]) -> None:
@@ -340,6 +336,8 @@ def _dependencies(path: Path, text: str) -> tuple[list[str], str]:
 
 
 def _expanded(line: str) -> str:
+    """Fill in each `${NAME}` from the environment, as pip does."""
+
     def value(match: re.Match[str]) -> str:
         if match[1] not in os.environ:
             raise ValueError(f"the variable {match[1]} is not set; set it")
@@ -349,6 +347,7 @@ def _expanded(line: str) -> str:
 
 
 def _options(text: str) -> Iterator[tuple[str, str]]:
+    """Yield the long name and the value of each of pip's options in the text."""
     words = iter(shlex.split(text.replace("\\", "/")))
     for word in words:
         name, _, value = word[2:].partition("=")

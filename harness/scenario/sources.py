@@ -25,6 +25,8 @@ Files = dict[str, Path | bytes]  # keyed by path within the attempt's folder
 
 @dataclass(frozen=True)
 class Code:
+    """The command that runs a scenario's code, and what was left out around that code."""
+
     command: tuple[str, ...]
     left_out: tuple[LeftOut, ...]
     skipped: tuple[SkippedInstall, ...]

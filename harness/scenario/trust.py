@@ -7,10 +7,11 @@ from pathlib import Path
 from harness.core.errors import BadInput
 from harness.core.model.scenario import Scenario
 from harness.core.model.stack import Indexes, Links
-from harness.scenario.credentials import is_a_credential_file
+from harness.scenario.credentials import is_a_credential_file, values_on_axes
 
 
 def check(scenario: Scenario) -> None:
+    """Raise `BadInput` if the scenario is `untrusted` and asks for such access."""
     if scenario.untrusted and (asked := list(_beyond_confinement(scenario))):
         raise BadInput(
             f"{scenario.path} is `untrusted`, so it may not have {' or '.join(asked)}. "
@@ -29,13 +30,12 @@ def _beyond_confinement(scenario: Scenario) -> Iterator[str]:
     if names := [n for n in scenario.pass_env if f"--pass-env={n}" not in scenario.arguments]:
         yield f"a `pass_env` that you have not repeated with --pass-env ({', '.join(names)})"
     # Installing a package can run its code, and installers are not confined.
-    choices = (scenario.matrix.axes, *scenario.matrix.include)
-    values = (value for choice in choices for each in choice.values.values() for value in each)
+    values = (value for given in values_on_axes(scenario).values() for value in given)
     requirements = scenario.requirements
     if (
         requirements.links != Links()
         or requirements.indexes != Indexes()
-        or any(value and ".whl" in value for value in values)
+        or any(".whl" in value for value in values)
     ):
         yield "wheels or an index of its own"
 

@@ -20,8 +20,8 @@ class Check:
 @dataclass(frozen=True)
 class DoctorReport:
     summary: str
-    ready: bool  # a cell would get a GPU
+    ready: bool  # whether a cell would get a GPU
     runtime: str | None  # the runtime that a run would use
     wsl: int | None  # the version of WSL
-    host: Host | None  # as seen with no container
+    host: Host | None  # this machine, as seen from outside any container
     checks: tuple[Check, ...]

@@ -36,6 +36,6 @@ class Verdict(str, Enum):
 class Judgement:
     verdict: Verdict
     reason: str = ""
-    faults: tuple[str, ...] = ()  # names of the faults that count; the first gave the reason
+    faults: tuple[str, ...] = ()  # ids of the faults that failed it; the first gave the reason
     notes: tuple[str, ...] = ()
     errors: tuple[str, ...] = ()  # a digest of what each of those faults said

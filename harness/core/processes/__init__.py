@@ -28,6 +28,8 @@ class Interrupted(Stopped):
 
 
 class _Stop(threading.Event):
+    """An event that also sets the events of its branches."""
+
     def __init__(self) -> None:
         super().__init__()
         self.branches: list[threading.Event] = []
@@ -39,6 +41,8 @@ class _Stop(threading.Event):
 
 
 class Processes:
+    """A group of child processes and lock waits that are all stopped by setting `stop`."""
+
     def __init__(self) -> None:
         self.stop = _Stop()
         self.is_cut_off = False  # the machine that the processes talk to stopped answering
@@ -46,6 +50,7 @@ class Processes:
         self._background_lock = threading.Lock()
 
     def branch(self) -> "Processes":
+        """Return a group that stops with this one, and can also be stopped alone."""
         branch = Processes()
         self.stop.branches.append(branch.stop)
         if self.stop.is_set():
@@ -53,10 +58,12 @@ class Processes:
         return branch
 
     def cut_off(self) -> None:
+        """Stop the group because its machine no longer answers, so no cleanup is tried there."""
         self.is_cut_off = True
         self.stop.set()
 
     def check(self) -> None:
+        """Raise `Stopped` if the group has been stopped."""
         if self.stop.is_set():
             raise Stopped
 
@@ -74,8 +81,10 @@ class Processes:
         """Run a command to its end. A `cleanup` command runs even after an interruption.
 
         With a `feed`, the process's input stays open, and closing the input asks the process to
-        stop. A process that has printed its `last_words` counts as a success, and exits in the
-        background. Raise on a timeout or an interruption.
+        stop. A process that has printed `last_words`, the end of its answer, counts as a success,
+        and exits in the background.
+
+        Raise on a timeout or an interruption.
         """
         if not cleanup:
             self.check()
@@ -85,7 +94,11 @@ class Processes:
         except BaseException:
             child.finish()
             raise
-        finished = self._finish_in_background(child) if child.has_answered else child.finish()
+        if child.has_answered:
+            self.in_background(child.finish)
+            finished = Finished(0, child.stdout.text(), "")
+        else:
+            finished = child.finish()
         if child.feed_error:
             raise HarnessError(f"can't copy the scenario's files: {child.feed_error}")
         if ended:
@@ -93,10 +106,6 @@ class Processes:
         if self.stop.is_set() and not cleanup:
             raise Interrupted(finished)
         raise HarnessError(f"{child.name} gave no answer within {timeout:.0f} s", finished.log)
-
-    def _finish_in_background(self, child: Child) -> Finished:
-        self.in_background(child.finish)
-        return Finished(0, child.stdout.text(), "")
 
     def in_background(self, work: Callable[[], object]) -> None:
         """Run work in a background thread, and ignore its `HarnessError` or `Stopped`.
@@ -150,18 +159,13 @@ class Processes:
             process = subprocess.Popen(command, env=env, start_new_session=not on_terminal)
         except OSError as error:
             raise HarnessError(f"can't start {command[0]}: {error.strerror}") from error
-        try:
-            # On a terminal, the process has no group of its own, and the user ends it.
-            with (
-                contextlib.nullcontext()
-                if on_terminal
-                else janitor.cleanup_on_kill("end", process.pid)
-            ):
-                code = process.wait()
-        finally:
-            if on_terminal:
-                process.terminate()
-            end(process, None)
+        with contextlib.ExitStack() as cleanup:
+            cleanup.callback(end, process, None)
+            if on_terminal:  # The process has no group of its own for `end` or the janitor to stop.
+                cleanup.callback(process.terminate)
+            else:
+                cleanup.enter_context(janitor.cleanup_on_kill("end", process.pid))
+            code = process.wait()
         return code if code >= 0 else 128 - code
 
     def _wait(self, child: Child, timeout: float | None, cleanup: bool) -> bool:

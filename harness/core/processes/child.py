@@ -37,16 +37,15 @@ class Finished:
 
     @property
     def log(self) -> str:
+        """Return all the output, without colour codes and secrets."""
         return scrub(without_colour(self.stdout + self.stderr))
 
     @property
     def complaint(self) -> str:
         """Return the line that most likely says what went wrong."""
         lines = [line for line in self.stderr.splitlines() if "--help'" not in line]
-        return one_line(scrub(last_lines("\n".join(lines)) or self._ending))
-
-    @property
-    def _ending(self) -> str:
+        if said := last_lines("\n".join(lines)):
+            return one_line(scrub(said))
         with contextlib.suppress(ValueError):
             return f"it died of {signal.Signals(-self.code).name}"
         return f"exit code {self.code}"
@@ -178,6 +177,7 @@ def _pieces(pipe: IO[bytes]) -> Iterator[bytes]:
 
 
 def end(process: subprocess.Popen[bytes], stdin: IO[bytes] | None) -> None:
+    """Stop a process by closing `stdin`, or else with SIGTERM. Kill it if it takes too long."""
     if stdin:
         stdin.close()
     else:

@@ -39,6 +39,7 @@ def with_empty_password(address: str) -> str:
 
 
 def in_logins(text: str) -> Iterator[str]:
+    """Yield the passwords and tokens in the logins of the text's URLs."""
     yield from _SLASHED_LOGIN.findall(text)
     for login, _, _ in ADDRESS.findall(text):
         user, _, password = login.partition(":")

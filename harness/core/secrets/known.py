@@ -23,6 +23,8 @@ Span = tuple[int, int]
 
 
 class Known:
+    """A set of secrets, with every spelling in which they may appear in output."""
+
     def __init__(self, secrets: Iterable[str] = ()) -> None:
         self.secrets = frozenset(secrets)
         self._spellings = {each for secret in self.secrets for each in _spellings(secret)}

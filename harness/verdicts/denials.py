@@ -80,15 +80,12 @@ def _reason_for_a_child(line: str, attempt: Attempt, scenario: Scenario) -> str 
 
 
 def _protection_of(paths: Sequence[str], scenario: Scenario) -> str | None:
+    """Return the reason to give if one of the paths is in a read-only mount, or right in /tmp."""
     mounts = [_absolute(mount.target) for mount in scenario.mounts if not mount.writable]
-    if any(_is_within(_absolute(path), mount) for path in paths for mount in mounts):
+    if any(f"{_absolute(path)}/".startswith(f"{mount}/") for path in paths for mount in mounts):
         return _MOUNT_REASON
     return _TMP_REASON if any(map(_IN_TMP.fullmatch, paths)) else None
 
 
 def _absolute(path: str) -> str:
     return posixpath.normpath(posixpath.join(_ATTEMPT_FOLDER, "work", path))
-
-
-def _is_within(path: str, folder: str) -> bool:
-    return f"{path}/".startswith(f"{folder}/")

@@ -29,9 +29,9 @@ def rule_that_may_fit(cell: Cell) -> Expectation | None:
     return next((r for r in reversed(cell.scenario.expect) if _may_fit(r.where, cell)), None)
 
 
-def _resolved(cell: Cell, stack: Stack | None) -> dict[str, str]:
+def _resolved(cell: Cell, stack: Stack | Verdict | None) -> dict[str, str]:
     """Return the stack's exact versions by axis, for matching a series or a derived axis."""
-    if stack is None:
+    if not isinstance(stack, Stack):
         return {}
     found = {f"packages.{p.name}": p.version for p in stack.packages} | stack.axes
     return {k: v for k, v in found.items() if v and not _is_more_precise(cell.axes.get(k))}
@@ -48,7 +48,7 @@ def _is_more_precise(written: str | None) -> bool:
 def _axes_needing_stack(choice: Choice, cell: Cell) -> set[str]:
     """Return the axes on which the cell's stack is needed to tell whether `choice` matches."""
 
-    def is_left(axis: str, written: str | None) -> bool:
+    def needs_stack(axis: str, written: str | None) -> bool:
         wanted = list(filter(None, choice.values[axis]))
         if written in wanted or not (axis in STACK_AXES or axis.startswith("packages.")):
             return False
@@ -62,10 +62,11 @@ def _axes_needing_stack(choice: Choice, cell: Cell) -> set[str]:
         named = (number for each in wanted for number in re.findall(r"\d+(?:\.\d+)*", each))
         return any(versions.fits(written, number) for number in named)
 
-    return {axis for axis in choice.values if is_left(axis, cell.axes.get(axis))}
+    return {axis for axis in choice.values if needs_stack(axis, cell.axes.get(axis))}
 
 
 def _may_fit(choice: Choice, cell: Cell) -> bool:
+    """Return whether `choice` matches the cell on every axis that needs no stack to decide."""
     left = _axes_needing_stack(choice, cell)
     return axes.fits(Choice({a: v for a, v in choice.values.items() if a not in left}), cell.axes)
 
@@ -84,7 +85,7 @@ def fitting(choice: Choice, cells: Iterable[Cell], stack_of: StackOf | None) -> 
     # The likely ones come first, since a stack may have to be resolved for each.
     for cell in sorted(undecided, key=lambda cell: not axes.fits(choice, cell.axes)):
         stack = stack_of(cell) if stack_of else None
-        known = _resolved(cell, stack if isinstance(stack, Stack) else None)
+        known = _resolved(cell, stack)
         if stack in (Verdict.ERROR, Verdict.UNTESTED) or axes.fits(choice, cell.axes, known):
             yield cell
 
@@ -140,7 +141,7 @@ def _each_value(choice: Choice) -> Iterator[Choice]:
 def _as_seen_by(choice: Choice, cell: Cell, stack_of: StackOf | None) -> Axes:
     """Return the cell's axes, with its stack's versions if the cell may match `choice`."""
     stack = stack_of(cell) if stack_of and _may_fit(choice, cell) else None
-    return {**cell.axes, **_resolved(cell, stack if isinstance(stack, Stack) else None)}
+    return {**cell.axes, **_resolved(cell, stack)}
 
 
 def choice_text(choice: Choice) -> str:
@@ -158,6 +159,7 @@ def is_unexpected(cell: CellResult) -> bool:
 
 
 def is_unchecked(cell: CellResult) -> bool:
+    """Return whether a cell is `untested`, though its `expect` rule wants another verdict."""
     return cell.verdict is Verdict.UNTESTED and _is_unmet(cell)
 
 

@@ -95,7 +95,9 @@ def texts_of(fault: Fault) -> list[str]:
         bare = _SOURCE_OF_AN_ASSERTION.sub("", without_source(message))
         texts += [bare, f"{kind}: {bare}"] if kind else [bare]
     if fault.signal:  # as a shell or faulthandler would have printed it
-        texts += [words for words, name in launchers.IN_WORDS.items() if name == fault.signal]
+        texts += [
+            words for words, name in launchers.SIGNAL_MESSAGES.items() if name == fault.signal
+        ]
     return texts
 
 
@@ -134,7 +136,7 @@ def describe(fault: Fault, attempt: Attempt, others: Sequence[Fault] = ()) -> st
 def _headline(fault: Fault, limit: int = 300) -> str:
     if fault.kind == "gpu":
         return f"{fault.message}, pending on the GPU when the code ended"
-    if fault.kind == "exception" and not launchers.is_of_a_launcher(fault):
+    if fault.kind == "exception" and not launchers.is_from_launcher(fault):
         kind, message = fault.messages[0]
         first_line = scrub(without_source(message)).strip().partition("\n")[0]
         return one_line(f"{kind}: {first_line}" if first_line else kind, limit)

@@ -10,7 +10,7 @@ from harness.verdicts import launchers, printed
 
 _LAST_OUTPUT_LINES = 50
 _CRASHES = ("SIGSEGV", "SIGBUS", "SIGILL", "SIGFPE", "SIGABRT")
-_WORDS = "|".join(launchers.IN_WORDS)
+_WORDS = "|".join(launchers.SIGNAL_MESSAGES)
 _SAID_BY_BASH = re.compile(rf"^\S+: line \d+: +(\d+) ({_WORDS})\b", re.MULTILINE)
 _SAID_BY_SH = re.compile(rf"^()({_WORDS})(?: \(core dumped\))?$", re.MULTILINE)
 
@@ -30,15 +30,15 @@ def of(attempt: Attempt, *, whole_output: bool = False) -> Faults:
 
     A fault with no message gets the last lines of the output, or all of it with `whole_output`.
     """
-    found = _without_lost_peers(list(_with_quoted(attempt.faults)))
-    found = list(_with_relayed_faults(found))
+    found = [each for own in attempt.faults for each in (launchers.quoted_by(own), own) if each]
+    found = list(_with_relayed_faults(_without_lost_peers(found)))
     found += _deaths(attempt, found)
     if attempt.gpu_error:
         found.append(Fault("gpu", messages=(("", attempt.gpu_error),)))
     if attempt.exit_code and not any(map(_explains_an_exit, found)):
         found.append(Fault("exit"))
     if any(_needs_the_output(each, found) for each in found):
-        told = [each for each in attempt.faults if not launchers.is_of_a_launcher(each)]
+        told = [each for each in attempt.faults if not launchers.is_from_launcher(each)]
         output = printed.error_output(attempt.output, told)
         output = output if whole_output else last_lines(output, _LAST_OUTPUT_LINES)
         found = [replace(f, output=output) if _needs_the_output(f, found) else f for f in found]
@@ -47,7 +47,13 @@ def of(attempt: Attempt, *, whole_output: bool = False) -> Faults:
     return Faults(tuple(sorted(counted, key=_report_order)), tuple(tolerated))
 
 
+def ended_a_helper(fault: Fault) -> bool:
+    """Return whether a fault ended a helper process, and the job did not go on after it."""
+    return fault.role == "helper" and fault.place == "process" and not fault.outlived
+
+
 def _counts(fault: Fault, exit_code: int | None) -> bool:
+    """Return whether a fault fails the attempt, given the attempt's exit code."""
     if fault.place in ("test", "exit handler"):
         return fault.place == "test"
     if fault.role == "inline":  # `python -c` counts only if the shell exited with its exit code.
@@ -71,11 +77,8 @@ def _explains_an_exit(fault: Fault) -> bool:
 
 
 def _only_passes_on(fault: Fault) -> bool:
-    return (
-        launchers.is_of_a_launcher(fault)
-        or launchers.is_of_a_checked_call(fault)
-        or launchers.quoted_by(fault) is not None
-    )
+    """Return whether a fault only reports a child's failure, or quotes another exception."""
+    return launchers.reports_a_child(fault) or launchers.quoted_by(fault) is not None
 
 
 def _report_order(fault: Fault) -> tuple[bool, ...]:
@@ -95,19 +98,15 @@ def _report_order(fault: Fault) -> tuple[bool, ...]:
 
 
 def _needs_the_output(fault: Fault, found: Sequence[Fault]) -> bool:
-    if launchers.is_of_a_launcher(fault):  # Its child may have printed an error and exited.
+    """Return whether a fault has no message of its own, so that the output must explain it."""
+    if launchers.is_from_launcher(fault):  # Its child may have printed an error and exited.
         return all(map(_only_passes_on, found))
     return fault.kind in ("signal", "exit")
 
 
-def _with_quoted(faults: Sequence[Fault]) -> Iterator[Fault]:
-    for fault in faults:
-        yield from filter(None, [launchers.quoted_by(fault), fault])
-
-
 def _without_lost_peers(faults: list[Fault]) -> list[Fault]:
     """Drop the lost-connection errors that follow from another process of the job ending first."""
-    has_launcher = any(map(launchers.is_of_a_launcher, faults))
+    has_launcher = any(map(launchers.is_from_launcher, faults))
     causes = {
         each.pid
         for each in faults
@@ -120,7 +119,7 @@ def _without_lost_peers(faults: list[Fault]) -> list[Fault]:
         if not (
             each.role in ("main", "worker")
             and not each.test
-            and not launchers.is_of_a_launcher(each)
+            and not launchers.is_from_launcher(each)
             and launchers.has_lost_a_peer(each)
             and ((each.peer_left and has_launcher) or causes - {each.pid})
         )
@@ -133,13 +132,8 @@ def _with_relayed_faults(faults: list[Fault]) -> Iterator[Fault]:
     If a launcher or a checked subprocess call raised, the last helper process that failed counts as
     a worker. A signal that only such an exception names is added as a fault.
     """
-    relays = [
-        each
-        for each in faults
-        if _counts(each, 1)
-        if launchers.is_of_a_launcher(each) or launchers.is_of_a_checked_call(each)
-    ]
-    ended = [f for f in faults if f.role == "helper" and f.place == "process" and not f.outlived]
+    relays = [each for each in faults if _counts(each, 1) and launchers.reports_a_child(each)]
+    ended = list(filter(ended_a_helper, faults))
     # Code may have survived several failed helpers, so only the last is taken for the cause.
     promoted = ended[-1] if relays and ended else None
     for fault in faults:
@@ -169,7 +163,7 @@ def _deaths(attempt: Attempt, found: Sequence[Fault]) -> list[Fault]:
         said = _SAID_BY_BASH.findall(attempt.output)
         said += _SAID_BY_SH.findall(attempt.output) if is_killed or passed_on else []
         pids = {str(each.pid) for each in attempt.faults}
-        named = (launchers.IN_WORDS[words] for pid, words in said if pid not in pids)
+        named = (launchers.SIGNAL_MESSAGES[words] for pid, words in said if pid not in pids)
         signals += [each for each in named if each in (*_CRASHES, passed_on)]
     known = {each.signal for each in found}
     new = dict.fromkeys(each for each in signals if each and each not in known)

@@ -93,7 +93,7 @@ def _is_part(results: Results) -> bool:
 
 
 def has_unproven_shards(results: Results) -> bool:
-    """Return whether a gate relies on shards from a release that did not record their code."""
+    """Return whether a gate relies on shards that did not record which code they ran."""
     is_unknown = any(shard.code is None for shard in results.shards)
     return results.kind == "run" and is_unknown and results.has_gate
 

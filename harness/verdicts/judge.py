@@ -32,8 +32,6 @@ _PRECEDENCE = (
     Verdict.TIMEOUT,
     Verdict.PASSED,
 )
-
-
 _NOT_STARTED = "the command could not start ({}); add what it needs to `requires` or `files`"
 _NEVER_SEEN = (
     "; add a Python program to `requires`, and in `current` add to PYTHONPATH without replacing it"
@@ -47,6 +45,7 @@ _COMPILER_ERROR = re.compile(
 
 
 def judge(attempt: Attempt, case: Case) -> Judgement:
+    """Return the verdict for one run of a cell's code, with its reason."""
     if problem := _invalid_attempt_reason(attempt, case):
         return Judgement(Verdict.ERROR, problem)
     found = faults.of(attempt, whole_output=case.scenario.is_command)
@@ -101,25 +100,26 @@ def ending(attempt: Attempt) -> str | None:
 
 
 def combine(judgements: Sequence[Judgement]) -> Judgement:
+    """Return the judgement that stands for several attempts. A reproduction outranks the rest."""
     return min(judgements, key=lambda judgement: _PRECEDENCE.index(judgement.verdict))
 
 
 def _full_disk(attempt: Attempt) -> str | None:
     if not attempt.full_disk:
         return None
-    said = ending(attempt)
-    return f"the disk of {attempt.full_disk} was full during the attempt" + (
-        f" ({said})" if said else ""
-    )
+    return f"the disk of {attempt.full_disk} was full during the attempt{_ending_note(attempt)}"
+
+
+def _ending_note(attempt: Attempt) -> str:
+    return f" ({how})" if (how := ending(attempt)) else ""
 
 
 def _invalid_attempt_reason(attempt: Attempt, case: Case) -> str | None:
+    """Return why an attempt says nothing about the code, such as a wrong stack, or else None."""
     if attempt.unhealthy_before:
         return f"the GPU was not healthy before the attempt: {attempt.unhealthy_before}"
-    if attempt.full_disk:
-        return _full_disk(attempt)
-    if killed := memory_limit.problem(attempt, case.scenario):
-        return killed
+    if problem := _full_disk(attempt) or memory_limit.problem(attempt, case.scenario):
+        return problem
     if attempt.not_started:
         return _NOT_STARTED.format(attempt.not_started)
     is_python = case.scenario.command[0].startswith("python")
@@ -128,9 +128,8 @@ def _invalid_attempt_reason(attempt: Attempt, case: Case) -> str | None:
     if attempt.python is None and (
         names_python or (names_a_stack and not attempt.program_in_stack)
     ):
-        said = f" ({how})" if (how := ending(attempt)) else ""
         advice = "" if is_python else _NEVER_SEEN
-        return f"the stack's Python was never seen to run{said}{advice}"
+        return f"the stack's Python was never seen to run{_ending_note(attempt)}{advice}"
     wrong = identity.foreign_components(
         attempt, case.request, case.stack, case.description, sealed=case.sealed
     )
@@ -164,7 +163,7 @@ def _judge_faults(attempt: Attempt, found: Faults, case: Case) -> Judgement | No
     if not (matched or found.counted or attempt.timed_out):
         return None
     shown = [*(fault for _, fault in matched), *found.counted]
-    if attempt.timed_out and not any(not signature.hang for signature, _ in matched):
+    if attempt.timed_out and all(signature.hang for signature, _ in matched):
         if attempt.starved_seconds > attempt.seconds / 2 and _was_cut_short(attempt, case):
             return Judgement(Verdict.ERROR, _STARVED)
         verdict = Verdict.REPRODUCED if matched else Verdict.TIMEOUT
@@ -203,16 +202,10 @@ def _matched(attempt: Attempt, found: Faults, case: Case) -> list[tuple[Signatur
             return (*found.all, Fault("exit", output=printed.error_output(attempt.output, ())))
         if signature.text or signature.regex or signature.signal:
             return found.all
+        if not (found.counted and found.counted[0].kind == "exit"):
+            return found.counted
         # Code that exits non-zero with no exception may be passing a helper's exit code on.
-        blamed = (
-            f
-            for f in found.tolerated
-            if (f.role, f.place, f.outlived) == ("helper", "process", False)
-        )
-        return (
-            *found.counted,
-            *(blamed if found.counted and found.counted[0].kind == "exit" else ()),
-        )
+        return (*found.counted, *filter(faults.ended_a_helper, found.tolerated))
 
     pairs = [(each, fault) for each in scenario.failure for fault in candidates(each)]
     matched = [pair for pair in pairs if failure.matches(*pair)]
@@ -263,6 +256,7 @@ def _setup_problem(
 
 
 def _gpu_note(attempt: Attempt, case: Case) -> str:
+    """Return a remark for the reason if the GPU went unused, or was left unhealthy."""
     said = ""
     if case.device == "gpu" and not attempt.gpus_used:
         said = (

@@ -20,7 +20,7 @@ _LOST_A_PEER = re.compile(
 _WORKER_DIED = re.compile(r"DataLoader worker \(pid.*(killed by signal|exited unexpectedly)")
 _BY_NUMBER = re.compile(r"exitcode\s*: -(\d+)")
 _BY_NAME = re.compile(r"(?:terminated with signal |died with <Signals\.)(SIG\w+)")
-IN_WORDS = {
+SIGNAL_MESSAGES = {
     "Segmentation fault": "SIGSEGV",
     "Aborted": "SIGABRT",
     "Bus error": "SIGBUS",
@@ -35,12 +35,14 @@ def signal_named(number: int) -> str | None:
     return "SIG" + SIGNALS[number - 1] if 0 < number <= len(SIGNALS) else None
 
 
-def is_of_a_launcher(fault: Fault) -> bool:
+def is_from_launcher(fault: Fault) -> bool:
+    """Return whether torchrun, `spawn` or a DataLoader raised this because a worker failed."""
     return bool(_LAUNCHERS.intersection(fault.classes) or _WORKER_DIED.match(fault.message))
 
 
-def is_of_a_checked_call(fault: Fault) -> bool:
-    return "CalledProcessError" in fault.classes
+def reports_a_child(fault: Fault) -> bool:
+    """Return whether a launcher or `subprocess` raised this fault because a child failed."""
+    return is_from_launcher(fault) or "CalledProcessError" in fault.classes
 
 
 def has_lost_a_peer(fault: Fault) -> bool:
@@ -83,6 +85,6 @@ def signal_named_by(wrapper: Fault, *, root_only: bool) -> str | None:
         return next((name for name in names if name and name != "SIGTERM"), None)
     if named := _BY_NAME.search(text):
         return named[1]
-    words = "|".join(IN_WORDS)
+    words = "|".join(SIGNAL_MESSAGES)
     worded = _WORKER_DIED.match(text) and re.search(f"killed by signal: ({words})", text)
-    return IN_WORDS[worded[1]] if worded else None
+    return SIGNAL_MESSAGES[worded[1]] if worded else None

@@ -13,6 +13,7 @@ from packaging.utils import canonicalize_name
 
 from harness.core.model.scenario import LeftOut, Scenario, SkippedInstall
 from harness.core.text import one_line
+from harness.scenario.credentials import values_on_axes
 
 _WORK_FOLDER = "/tmp/attempt/work/"  # as the probe shows an attempt's folder
 _LONGEST_LINE = 5000  # A message that names a file is shorter, and more takes long to search.
@@ -45,11 +46,9 @@ def cause(error: str, scenario: Scenario) -> str | None:
     `error` is the text of one fault: an exception's class and message, or a command's last output.
     """
     for line in (each[:_LONGEST_LINE] for each in reversed(error.splitlines())):
-        reason = (
-            _left_out(line, scenario) or _skipped(line, scenario) or _undecodable(line, scenario)
-        )
-        if reason:
-            return f"{reason} ({one_line(line, 200)})"
+        for check in (_left_out, _skipped, _undecodable):
+            if reason := check(line, scenario):
+                return f"{reason} ({one_line(line, 200)})"
     return None
 
 
@@ -132,8 +131,7 @@ def _skipped(line: str, scenario: Scenario) -> str | None:
 
 def _lacking(install: SkippedInstall, scenario: Scenario) -> set[str]:
     """Return the packages of an install line that the scenario does not provide in another way."""
-    choices = (scenario.matrix.axes, *scenario.matrix.include)
-    given = [axis.removeprefix("packages.") for choice in choices for axis in choice.values]
+    given = [axis.removeprefix("packages.") for axis in values_on_axes(scenario)]
     given += [*scenario.requires, *scenario.requirements.lines, *scenario.setup, *scenario.build]
     given += [each.name or "" for each in scenario.installs]
     names = {canonicalize_name(word) for text in given for word in re.findall(r"[\w.+-]+", text)}

@@ -46,12 +46,11 @@ class _Axis:
             values.sort(key=self.ranks.__getitem__)
             yield from self._intervals(values)
         if len(values) <= _MAX_LISTED:
-            if len(values) == 1:
-                text = "is unset" if values[0] is None else f"== {_shown(values[0])}"
+            if len(values) > 1:
+                text = f"({self.name} is {' or '.join(map(_shown, values))})"
             else:
-                text = f"is {' or '.join(map(_shown, values))}"
-            wrapped = f"{self.name} {text}" if len(values) == 1 else f"({self.name} {text})"
-            yield Term(wrapped, self._mask(values), len(values))
+                text = f"{self.name} {'is' if values[0] is None else '=='} {_shown(values[0])}"
+            yield Term(text, self._mask(values), len(values))
         others = [v for v, mask in self.masks.items() if not mask & cells]
         if len(others) == 1 and len(values) > 1:
             yield Term(f"{self.name} != {_shown(others[0])}", self._mask(values), 2)
@@ -94,7 +93,7 @@ class _Search:
         axes = (_Axis(name, cells) for name in names)
         self.axes = [axis for axis in axes if len(axis.masks) > 1]
         self.hits, self.passes = hits, passes
-        self.silent = (1 << len(cells)) - 1 & ~hits & ~passes
+        self.unanswered = (1 << len(cells)) - 1 & ~hits & ~passes
 
     def clause(self, cells: int) -> Clause | None:
         """Return the clause with the fewest comparisons that covers `cells` and no passing cell."""
@@ -105,8 +104,10 @@ class _Search:
         if not options or _cover([term for terms in options for term in terms]) & self.passes:
             return None
         best: Clause | None = None
-        for size, chosen in itertools.islice(_subsets(options), _MAX_SUBSETS):
-            if best and size > _cost(best):
+        sizes = range(1, len(options) + 1)
+        subsets = (each for size in sizes for each in itertools.combinations(options, size))
+        for chosen in itertools.islice(subsets, _MAX_SUBSETS):
+            if best and len(chosen) > _cost(best):
                 break
             for clause in itertools.product(*chosen):
                 if not _cover(clause) & self.passes and (
@@ -116,7 +117,8 @@ class _Search:
         return best
 
     def _rank(self, clause: Clause) -> tuple[int, int]:
-        return _cost(clause), (_cover(clause) & self.silent).bit_count()
+        """Return a sort key: fewest comparisons first, then fewest cells that gave no answer."""
+        return _cost(clause), (_cover(clause) & self.unanswered).bit_count()
 
     def widest(self, seed: int) -> Clause | None:
         """Return a wide clause that covers the reproducing cell `seed` and no passing cell.
@@ -144,12 +146,6 @@ class _Search:
             clauses.append(max(found, key=lambda clause: (_cover(clause) & left).bit_count()))
             left &= ~_cover(clauses[-1])
         return None if left else sorted(clauses, key=_cover)
-
-
-def _subsets(options: list[list[Term]]) -> Iterator[tuple[int, tuple[list[Term], ...]]]:
-    for size in range(1, len(options) + 1):
-        for chosen in itertools.combinations(options, size):
-            yield size, chosen
 
 
 def _cover(clause: Sequence[Term]) -> int:

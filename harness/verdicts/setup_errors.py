@@ -1,6 +1,7 @@
 """Recognises failures that look like the code's, but are caused by the set-up that it ran in."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from harness.core.model.attempt import Attempt, Fault
@@ -17,57 +18,55 @@ _BUILD_LINES = 150
 
 @dataclass(frozen=True)
 class Symptom:
+    """An error message, as a regular expression, and the set-up problem that it points to."""
+
     cause: str
-    pattern: re.Pattern[str]
+    regex: str
     anywhere: bool = False  # search all the output: only a helper process prints this error
+
+    @property
+    def pattern(self) -> re.Pattern[str]:
+        return re.compile(self.regex)
 
 
 EXECUTABLE_STACK = Symptom(
     "this build wants an executable stack, which glibc refuses from 2.41; run it in a container",
-    re.compile(r"cannot enable executable stack"),
+    r"cannot enable executable stack",
 )
 _FULL_SHM = "/dev/shm is full; raise `shm_size`"
 _SETUP_SYMPTOMS = (
     EXECUTABLE_STACK,
     Symptom(
         "the stack has no compiler; install gcc and g++",
-        re.compile(
-            r"Failed to find C(\+\+)? compiler|No working C\+\+ compiler|InvalidCxxCompiler"
-            r"|No such file or directory: '(\S*/)?(gcc|g\+\+|cc|c\+\+)'"
-            r"|\b(gcc|g\+\+|cc|c\+\+): (command )?not found"
-        ),
+        r"Failed to find C(\+\+)? compiler|No working C\+\+ compiler|InvalidCxxCompiler"
+        r"|No such file or directory: '(\S*/)?(gcc|g\+\+|cc|c\+\+)'"
+        r"|\b(gcc|g\+\+|cc|c\+\+): (command )?not found",
     ),
     Symptom(
         "the stack lacks a file that the compiler needs",
-        re.compile(r"Python\.h: No such file|cannot find -lcuda\b|libcuda\.so cannot found"),
+        r"Python\.h: No such file|cannot find -lcuda\b|libcuda\.so cannot found",
         anywhere=True,
     ),
     Symptom(
         "the stack lacks a part of CUDA that XLA needs",
-        re.compile(
-            r"libdevice not found|Failed to launch ptxas|No PTX compilation provider"
-            r"|Couldn't (invoke|find a suitable version of) ptxas"
-        ),
+        r"libdevice not found|Failed to launch ptxas|No PTX compilation provider"
+        r"|Couldn't (invoke|find a suitable version of) ptxas",
     ),
     Symptom(
         _FULL_SHM,
-        re.compile(
-            r"insufficient shared memory \(shm\)|out of shared memory\. Please try to raise"
-            r"|unable to (write to file|allocate shared memory\(shm\) for file) </torch_"
-            r"|while creating shared memory segment|No space left on device.*/dev/shm"
-        ),
+        r"insufficient shared memory \(shm\)|out of shared memory\. Please try to raise"
+        r"|unable to (write to file|allocate shared memory\(shm\) for file) </torch_"
+        r"|while creating shared memory segment|No space left on device.*/dev/shm",
     ),
     Symptom(
         "a disk is full, or /dev/shm, which `shm_size` sets",
-        re.compile(r"No space left on device|Disk quota exceeded"),
+        r"No space left on device|Disk quota exceeded",
     ),
-    Symptom("the attempt's user has no name", re.compile(r"getpwuid\(\): uid not found")),
+    Symptom("the attempt's user has no name", r"getpwuid\(\): uid not found"),
     Symptom(
         "the stack lacks a library",
-        re.compile(
-            r"\blib(?!cuda\.so|nvidia-)[\w.+-]+: cannot open shared object file"
-            r"|Could not load library libcudnn|Unable to load any of \{libcudnn"
-        ),
+        r"\blib(?!cuda\.so|nvidia-)[\w.+-]+: cannot open shared object file"
+        r"|Could not load library libcudnn|Unable to load any of \{libcudnn",
     ),
 )
 
@@ -76,43 +75,39 @@ _SETUP_SYMPTOMS = (
 _UNLESS_SOUGHT = (
     Symptom(
         "the stack has no nvcc; add `toolkit: true`",
-        re.compile(
-            r"CUDA_HOME environment variable is not set|\bnvcc: ((command )?not found|No such)"
-            r"|No such file or directory: '(\S*/)?nvcc'|No CMAKE_CUDA_COMPILER could be found"
-            r"|Ninja is required to load C\+\+ extensions"
-        ),
+        r"CUDA_HOME environment variable is not set|\bnvcc: ((command )?not found|No such)"
+        r"|No such file or directory: '(\S*/)?nvcc'|No CMAKE_CUDA_COMPILER could be found"
+        r"|Ninja is required to load C\+\+ extensions",
     ),
     Symptom(
         "the stack has no Git; add `setup: [apt-get update, apt-get install -y git]`",
-        re.compile(r"No such file or directory: 'git'"),
+        r"No such file or directory: 'git'",
     ),
     Symptom(
         "another program has the port; run one cell at a time, or in a container",
-        re.compile(r"server socket has failed to (listen|bind).*[Aa]ddress already in use"),
+        r"server socket has failed to (listen|bind).*[Aa]ddress already in use",
     ),
-    Symptom("unittest did not find its tests", re.compile(r"Start directory is not importable")),
+    Symptom("unittest did not find its tests", r"Start directory is not importable"),
     Symptom(
         "the toolkit doesn't fit this stack",
-        re.compile(r"unsupported GNU version|The detected CUDA version \(.*\) mismatches"),
+        r"unsupported GNU version|The detected CUDA version \(.*\) mismatches",
     ),
 )
 INSTALL_FAILED = "harness: this entry of `requirements` could not be installed:"
 _OF_A_BUILD = (
-    Symptom("`requirements` can't be installed", re.compile(f"(?<={INSTALL_FAILED}) ")),
+    Symptom("`requirements` can't be installed", f"(?<={INSTALL_FAILED}) "),
     Symptom(
         "the build could not download what it needs",
-        re.compile(
-            r"Failed to establish a new connection|Temporary failure in name resolution"
-            r"|Could not resolve host|CERTIFICATE_VERIFY_FAILED|ReadTimeoutError"
-        ),
+        r"Failed to establish a new connection|Temporary failure in name resolution"
+        r"|Could not resolve host|CERTIFICATE_VERIFY_FAILED|ReadTimeoutError",
     ),
     Symptom(
         "the build is isolated from the stack; give pip --no-build-isolation",
-        re.compile(r"No module named '(torch|tensorflow|jax)'(?s:.*)Getting requirements to build"),
+        r"No module named '(torch|tensorflow|jax)'(?s:.*)Getting requirements to build",
     ),
     Symptom(
         "the compiler ran out of memory; set MAX_JOBS in `env`",
-        re.compile(r"Killed signal terminated program"),
+        r"Killed signal terminated program",
     ),
 )
 
@@ -156,17 +151,18 @@ def cause_of(fault: Fault, attempt: Attempt, framework: str | None) -> str | Non
         # What one test lacks says nothing of another's failure.
         printed = attempt.output if symptom.anywhere and not fault.test else ""
         is_there = symptom.pattern.search(printed)
-        if found := _found(symptom, f"{errors}\n{without_source(printed)}" if is_there else errors):
+        text = f"{errors}\n{without_source(printed)}" if is_there else errors
+        if found := _first_cause([symptom], text):
             return found
     return f"{_FULL_SHM} ({describe(fault, attempt)})" if attempt.shm_full else None
 
 
 def cause_unless_sought(fault: Fault, attempt: Attempt, scenario: Scenario) -> str | None:
+    """Return a set-up problem that counts only if the scenario's `failure` does not name it."""
     if fault.signal:
         return None
     text = error_text(fault)
-    found = next(filter(None, (_found(symptom, text) for symptom in _UNLESS_SOUGHT)), None)
-    return found or denials.cause(text, attempt, scenario)
+    return _first_cause(_UNLESS_SOUGHT, text) or denials.cause(text, attempt, scenario)
 
 
 def error_text(fault: Fault) -> str:
@@ -181,14 +177,14 @@ def of_a_build(attempt: Attempt, scenario: Scenario) -> str | None:
     The output is searched, since whichever build tool fails prints its error there.
     """
     last = last_lines(without_source(attempt.output), _BUILD_LINES)
-    found = (_found(symptom, last) for symptom in (*_OF_A_BUILD, *_SETUP_SYMPTOMS))
     denied = denials.cause(last_lines(last, _LAST_LINES), attempt, scenario)
-    return denied or next(filter(None, found), None)
+    return denied or _first_cause((*_OF_A_BUILD, *_SETUP_SYMPTOMS), last)
 
 
-def _found(symptom: Symptom, text: str) -> str | None:
-    found = symptom.pattern.search(text)
-    if not found:
-        return None
-    line = text[: found.start()].rpartition("\n")[2] + text[found.start() :].partition("\n")[0]
-    return f"{symptom.cause} ({one_line(line.removeprefix(INSTALL_FAILED), 200)})"
+def _first_cause(symptoms: Iterable[Symptom], text: str) -> str | None:
+    """Return the cause of the first symptom that the text shows, with the line that shows it."""
+    for symptom in symptoms:
+        if found := symptom.pattern.search(text):
+            line = text[text.rfind("\n", 0, found.start()) + 1 :].partition("\n")[0]
+            return f"{symptom.cause} ({one_line(line.removeprefix(INSTALL_FAILED), 200)})"
+    return None

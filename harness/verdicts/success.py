@@ -6,11 +6,7 @@ from harness.core.model.attempt import Attempt
 from harness.core.model.verdict import Judgement, Verdict
 from harness.core.text import one_line
 from harness.probe.frameworks import FALL_BACK_SILENTLY
-from harness.verdicts import (
-    failure,
-    metrics,
-    output,
-)
+from harness.verdicts import failure, metrics, output
 from harness.verdicts.case import Case
 from harness.verdicts.faults import Faults
 
@@ -21,22 +17,18 @@ def judge_success(attempt: Attempt, found: Faults, case: Case) -> Judgement:
     scenario = case.scenario
     if problem := _unproven(attempt, case):
         return Judgement(Verdict.ERROR, problem)
-    if (
-        scenario.success
-        and scenario.success.text
-        and not (attempt.saw_success or attempt.stopped_by)
-    ):
+    needs_text = scenario.success and scenario.success.text
+    if needs_text and not (attempt.saw_success or attempt.stopped_by):
         return Judgement(Verdict.DIFFERENT, "it ended without printing the text of `success`")
-    for position, signature in enumerate(scenario.failure):
-        if signature.output and attempt.stdout_cut:
+    rules = {n: each.output for n, each in enumerate(scenario.failure) if each.output}
+    for position, rule in rules.items():
+        if attempt.stdout_cut:
             return Judgement(Verdict.ERROR, "the output is over 1 MiB, too long to compare")
-        own = output.compared(attempt, scenario) if signature.output else ""
-        if own is None:
-            return Judgement(
-                Verdict.ERROR, "`output` needs the text of `success` on standard output"
-            )
-        rule, reference = signature.output, case.references.get(position)
-        if rule and reference is not None and (differs := output.difference(reference, own, rule)):
+        if (own := output.compared(attempt, scenario)) is None:
+            reason = "`output` needs the text of `success` on standard output"
+            return Judgement(Verdict.ERROR, reason)
+        reference = case.references.get(position)
+        if reference is not None and (differs := output.difference(reference, own, rule)):
             return Judgement(Verdict.REPRODUCED, differs)
     for name, value in metrics.read(attempt).items():
         if math.isnan(value):
@@ -64,14 +56,12 @@ def _notes(attempt: Attempt, found: Faults) -> tuple[str, ...]:
         f"the code went on after this, which is not counted: {failure.describe(each, attempt)}"
         for each in found.tolerated[:_MOST_NOTES]
     ]
-    killed = (each.program for each in attempt.scripts if each.state == "unreported")
-    return (
-        *notes,
-        *(
-            f"{one_line(program)} ended without a report, as when a signal stops it"
-            for program in killed
-        ),
+    notes += (
+        f"{one_line(each.program)} ended without a report, as when a signal stops it"
+        for each in attempt.scripts
+        if each.state == "unreported"
     )
+    return tuple(notes)
 
 
 def _never_on_gpu(case: Case) -> str:

@@ -14,6 +14,10 @@ from harness.verdicts.rule import separate
 
 
 def summarise(cells: Sequence[CellResult], *, for_people: bool = False) -> str:
+    """Return a sentence such as "reproduces when torch >= 2.5" for one scenario's cells.
+
+    With `for_people`, it says "fails" if the scenario names no failure.
+    """
     is_plain = for_people and not any(cell.names_failure for cell in cells)
     does, did = ("fails", "failed") if is_plain else ("reproduces", "reproduced")
     counts = Counter(cell.verdict for cell in cells)
@@ -34,12 +38,8 @@ def summarise(cells: Sequence[CellResult], *, for_people: bool = False) -> str:
     elif not passes:
         sentence = f"{did} in {counted(hits, 'cell')}, and none passed"
     else:
-        found = separate(
-            unambiguous_axes(cells),
-            _mask(cells, Verdict.REPRODUCED),
-            _mask(cells, Verdict.PASSED),
-            idle,
-        )
+        masks = (_mask(cells, Verdict.REPRODUCED), _mask(cells, Verdict.PASSED))
+        found = separate(unambiguous_axes(cells), *masks, idle)
         if found:
             scope = ", among the cells that answered" if found[1].bit_count() > hits else ""
             sentence = f"{does} when {found[0]}{scope}"
@@ -62,9 +62,7 @@ def summarise_all(results: Results) -> str:
     if results.pending:
         return f"unfinished: {counted(len(results.pending), 'cell')} not run yet"
     groups = by_scenario(results)
-    if not groups:
-        return summarise(())
-    if len(groups) == 1:
+    if len(groups) <= 1:
         return summarise(results.cells)
     return "; ".join(f"{name}: {summarise(cells)}" for name, cells in groups.items())
 

@@ -7,7 +7,7 @@ from harness.catalog.builds import CONDA_FORGE
 from harness.catalog.software import Software
 from harness.core import versions
 from harness.core.model.support import Machine, Support
-from harness.intake.reading import Reading
+from harness.intake.reading import BugReport
 
 
 def wheels(framework: str) -> list[Software]:
@@ -17,30 +17,27 @@ def wheels(framework: str) -> list[Software]:
 
 
 def nearest_that_fits(
-    reading: Reading, machine: Machine, among: Iterable[Software] | None = None
+    report: BugReport, machine: Machine, among: Iterable[Software] | None = None
 ) -> Software | None:
     """Return the build nearest to the reporter's that supports this machine, or None.
 
     The nearer the release, the less code has to change.
     """
-    given = reading.software
     if not (machine.capability or machine.driver or machine.driver_cuda):
         return None
-    known = wheels(given.framework or "") if among is None else among
+    known = wheels(report.value("framework") or "") if among is None else among
     fitting = [build for build in known if build.release and _is_usable(build, machine)]
-    with_its_python = [build for build in fitting if has_python(build, reading.value("python"))]
-    return nearest(given, with_its_python or fitting)
+    with_its_python = [build for build in fitting if has_python(build, report.value("python"))]
+    return nearest(report.software, with_its_python or fitting)
 
 
 def _is_usable(build: Software, machine: Machine) -> bool:
     findings = support.fit(build, machine).findings
-    if build.framework != "torch":
-        # Other frameworks seldom list their targets, so it is enough that nothing rules the build
-        # out.
-        return all(each.support in (Support.SUPPORTED, Support.UNKNOWN) for each in findings)
-    return all(
-        each.support is Support.SUPPORTED or each.kind == "minor_version" for each in findings
-    )
+    doubts = [each for each in findings if each.support is not Support.SUPPORTED]
+    if build.framework == "torch":
+        return all(each.kind == "minor_version" for each in doubts)
+    # Other frameworks seldom list their targets, so it is enough that nothing rules the build out.
+    return all(each.support is Support.UNKNOWN for each in doubts)
 
 
 def nearest(given: Software, builds: Iterable[Software]) -> Software | None:
@@ -50,13 +47,13 @@ def nearest(given: Software, builds: Iterable[Software]) -> Software | None:
         release = build.release or "0"
         newest_first = tuple(-part for part in versions.parse(release).release)
         cuda = versions.distance(given.cuda or "99", build.cuda or "0")
-        is_elsewhere = build.channel == "pytorch"
+        is_off_pypi = build.channel == "pytorch"
         if not given.release:
-            return is_elsewhere, cuda, newest_first
+            return is_off_pypi, cuda, newest_first
         series = versions.distance(
             *(versions.leading(each, 2) for each in (given.release, release))
         )
-        return series, not versions.fits(given.release, release), newest_first, is_elsewhere, cuda
+        return series, not versions.fits(given.release, release), newest_first, is_off_pypi, cuda
 
     return min(builds, key=distance, default=None)
 

@@ -8,8 +8,8 @@ from harness.catalog.support import Finding
 from harness.core import versions
 from harness.core.model.support import Machine, Support
 from harness.core.text import one_line
-from harness.intake.failures import Sighting
-from harness.intake.reading import LAST_CUDA_OF_EARLY_TORCH, Reading
+from harness.intake.failures import MessageMatch
+from harness.intake.reading import LAST_CUDA_OF_EARLY_TORCH, BugReport
 from harness.intake.text import pattern
 
 _FULL = 0.97
@@ -28,17 +28,17 @@ _ELSEWHERE = pattern(
     r"\b(?:on|in) (?:my |our |the |a )?(?:laptop|desktop|mac\w{0,4}|colab|kaggle)\b|\blocally\b",
     r"另一台|本地",
 )
-_AT_SET_UP = pattern(
+_INIT_ERROR = pattern(
     r"_NOT_INITIALIZED|create cu\w{3,4} handle|cublasCreate|Failed to get convolution algorithm",
     r"DNN library|valid cuDNN algorithm|engine to execute",
     r"Blas \w{1,20} launch failed|CUDNN_STATUS_INTERNAL_ERROR",
 )
 
 
-def obstacles(reading: Reading, part: str, machine: Machine | None = None) -> list[Finding]:
+def obstacles(report: BugReport, part: str, machine: Machine | None = None) -> list[Finding]:
     """Return the catalog's objections to the build, for the `part` that is `gpu` or `driver`."""
-    build, machine = reading.software, machine or reading.machines[0]
-    if part == "gpu" and reading.is_early_torch and not build.cuda:
+    build, machine = report.software, machine or report.machines[0]
+    if part == "gpu" and report.is_early_torch and not build.cuda:
         newest = support.fit(replace(build, cuda=LAST_CUDA_OF_EARLY_TORCH), machine)
         why = f"{build.name} was built for CUDA {LAST_CUDA_OF_EARLY_TORCH} at the latest; "
         too_old = (f for f in newest.obstacles if f.kind in ("only_ptx", "libraries_too_old"))
@@ -46,42 +46,42 @@ def obstacles(reading: Reading, part: str, machine: Machine | None = None) -> li
     return [each for each in support.fit(build, machine).obstacles if each.part == part]
 
 
-def fits(reading: Reading, part: str) -> Finding | None:
+def fits(report: BugReport, part: str) -> Finding | None:
     """Return the catalog's finding that the GPU or the driver is supported, or None."""
-    stated = reading.software
-    is_unsure = reading.is_cuda_unconfirmed and stated.release
+    stated = report.software
+    is_unsure = report.is_cuda_unconfirmed and stated.release
     found = [
-        next((f for f in support.fit(each, reading.machines[0]).findings if f.part == part), None)
+        next((f for f in support.fit(each, report.machines[0]).findings if f.part == part), None)
         for each in [stated, *([replace(stated, cuda=None)] if is_unsure else [])]
     ]
     return found[0] if all(f and f.support is Support.SUPPORTED for f in found) else None
 
 
-def is_at_set_up(reading: Reading) -> bool:
+def is_init_error(report: BugReport) -> bool:
     """Return whether the error is one that a library gives when it can't start, for any reason."""
-    return bool(reading.failure and _AT_SET_UP.search(reading.failure.whole))
+    return bool(report.failure and _INIT_ERROR.search(report.failure.whole))
 
 
-def ran_a_while(reading: Reading) -> bool:
-    return bool(_RAN_A_WHILE.search(reading.text.body))
+def ran_a_while(report: BugReport) -> bool:
+    return bool(_RAN_A_WHILE.search(report.text.body))
 
 
-def began_with_an_upgrade(reading: Reading) -> bool:
-    return bool(_UPGRADED.search(reading.text.body))
+def began_with_an_upgrade(report: BugReport) -> bool:
+    return bool(_UPGRADED.search(report.text.body))
 
 
-def earlier_good(reading: Reading) -> tuple[str, str, str] | None:
+def earlier_good(report: BugReport) -> tuple[str, str, str] | None:
     """Return what was upgraded, the version that worked and the version that fails, or None."""
     fields = {
-        "framework_version": reading.value("framework") or "",
+        "framework_version": report.value("framework") or "",
         "cudnn": "cudnn",
         "driver": "driver",
     }
     for name, field in fields.items():
-        bad = reading.value(name)
+        bad = report.value(name)
         older = [
             good
-            for good in reading.good(field)
+            for good in report.good(field)
             if bad and versions.parse(good) < versions.parse(bad) and not versions.fits(good, bad)
         ]
         if bad and older:
@@ -89,12 +89,10 @@ def earlier_good(reading: Reading) -> tuple[str, str, str] | None:
     return None
 
 
-def worked_elsewhere(reading: Reading, field: str) -> bool:
+def worked_elsewhere(report: BugReport, field: str) -> bool:
     """Return whether the good version worked on another machine, where more may differ."""
-    text = reading.text
-    good = (
-        each.position for each in reading.mentions if (each.field, each.role) == (field, "good")
-    )
+    text = report.text
+    good = (each.position for each in report.mentions if (each.field, each.role) == (field, "good"))
     sentences = (
         text.before(at, 120).rpartition(". ")[2] + text.after(at, 80).partition(". ")[0]
         for at in good
@@ -102,22 +100,24 @@ def worked_elsewhere(reading: Reading, field: str) -> bool:
     return any(_ELSEWHERE.search(each) for each in sentences)
 
 
-def memory_was_full(reading: Reading) -> str | None:
-    free = _MEMORY_FREE.search(reading.text.body)
+def memory_was_full(report: BugReport) -> str | None:
+    """Return the evidence that the GPU's memory was full, or None if the report has none."""
+    free = _MEMORY_FREE.search(report.text.body)
     if free and int(free[1]) < _TOO_LITTLE:
         return f"the log shows only {int(free[1]) >> 20} MiB of the GPU's memory free"
-    used = [tuple(map(int, each)) for each in _MEMORY_IN_USE.findall(reading.text.body)]
+    used = [tuple(map(int, each)) for each in _MEMORY_IN_USE.findall(report.text.body)]
     # TensorFlow and JAX reserve the memory at start, so for them a full GPU proves nothing.
-    if used and reading.value("framework") == "torch" and all(a >= _FULL * b for a, b in used):
+    if used and report.value("framework") == "torch" and all(a >= _FULL * b for a, b in used):
         return f"nvidia-smi shows {used[0][0]} of {used[0][1]} MiB in use"
     return None
 
 
-def is_in_the_error(reading: Reading, seen: Sighting) -> bool:
-    if reading.failure is None:
+def is_in_the_error(report: BugReport, seen: MessageMatch) -> bool:
+    """Return whether a known message is on the line of the report's failure."""
+    if report.failure is None:
         return False
-    start = reading.failure.position
-    return start - len(reading.text.before(start, 80)) <= seen.start <= reading.failure.end
+    start = report.failure.position
+    return start - len(report.text.before(start, 80)) <= seen.start <= report.failure.end
 
 
 def sentence(words: str) -> str:
@@ -126,8 +126,9 @@ def sentence(words: str) -> str:
     return (words if is_a_name else words[:1].upper() + words[1:]) + "."
 
 
-def quote(reading: Reading, seen: Sighting) -> str:
-    text = reading.text
+def quote(report: BugReport, seen: MessageMatch) -> str:
+    """Return a sentence that quotes a known message from the report, and says what it means."""
+    text = report.text
     words = text.body[seen.start : seen.end] + text.after(seen.end, 60).partition(" ")[0]
     said = one_line(words.rstrip(".,:;`\"'"), 90)
     return f'Line {text.line_number(seen.start)} says "{said}": {seen.message.meaning}.'

@@ -5,11 +5,11 @@ import builtins
 import re
 import sys
 import textwrap
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 
+from harness.core import syntax
 from harness.core.model.axes import FRAMEWORKS
 
 _LARGEST = 64 << 10
@@ -19,7 +19,7 @@ _FENCE = re.compile(r"[ \t>]{0,12}(?:```|~~~)([\w+-]{0,20})[ \t]*$")
 _OTHER_LANGUAGES = ("yaml", "json", "cpp", "c", "c++", "cuda", "dockerfile")
 _PROMPT = re.compile(r"[ \t]{0,8}(?:>>>|\.\.\.:?|In \[\d{1,4}\]:)(?: |$)")
 _IMPORT = re.compile(r"[ \t]{0,8}(?:import [a-z]\w|from [a-z][\w.]{0,60} import )")
-_OF_A_TRACEBACK = re.compile(r'\s{0,40}(?:File "|Traceback \(|-+> ?\d)')
+_TRACEBACK_LINE = re.compile(r'\s{0,40}(?:File "|Traceback \(|-+> ?\d)')
 _MAGIC = re.compile(r"^([ \t]*)([!%][a-zA-Z%].*)", re.MULTILINE)
 _USUAL_IMPORTS = {
     "torch": "import torch",
@@ -77,6 +77,7 @@ def code_in(pasted: str, framework: str | None) -> Code | None:
 
 
 def _completed(source: str, framework: str | None) -> Code | None:
+    """Add the usual imports that the code lacks, and list what it needs."""
     undefined = _undefined(_parsed(source))
     added = [
         line
@@ -110,10 +111,10 @@ def _blocks(pasted: str) -> Iterator[list[str]]:
             block, fence = [], found[1].lower() if fence is None else None
         elif fence is not None or block:
             block.append(line)
-            if fence is None and _OF_A_TRACEBACK.match(line):
+            if fence is None and _TRACEBACK_LINE.match(line):
                 yield block
                 block = []
-        elif _PROMPT.match(line) or (_IMPORT.match(line) and not _OF_A_TRACEBACK.match(previous)):
+        elif _PROMPT.match(line) or (_IMPORT.match(line) and not _TRACEBACK_LINE.match(previous)):
             block = [line]
         previous = line
     if block:
@@ -133,46 +134,33 @@ def _as_code(lines: list[str]) -> str | None:
     lines = _MAGIC.sub(r"\1pass  # \2", text).split("\n")
     for _ in range(20):
         source = "\n".join(lines).strip("\n").rstrip()
-        try:
-            statements = _tree(source).body
-        except SyntaxError as error:
+        tree = syntax.parse(source)
+        if isinstance(tree, SyntaxError):
             lines = source.split("\n")
-            del lines[max(min(error.lineno or 1, len(lines)) - 1, 0) :]
+            del lines[max(min(tree.lineno or 1, len(lines)) - 1, 0) :]
             continue
-        except (ValueError, RecursionError, MemoryError):
-            return None
+        statements = tree.body
         # Drop final lines such as `Output: 3` and `torch==2.1`, which parse as Python too.
-        while statements and _is_idle(statements[-1]):
+        while statements and _has_no_effect(statements[-1]):
             statements.pop()
         end = statements[-1].end_lineno if statements else 0
         return "\n".join(source.split("\n")[:end]) or None
     return None
 
 
-def _is_idle(statement: ast.stmt) -> bool:
+def _has_no_effect(statement: ast.stmt) -> bool:
     if isinstance(statement, ast.AnnAssign):
         return statement.value is None
-    return isinstance(statement, ast.Expr) and not any(
-        isinstance(node, ast.Call | ast.BinOp | ast.Attribute) and not _is_a_pin(statement)
-        for node in ast.walk(statement)
-    )
-
-
-def _is_a_pin(statement: ast.Expr) -> bool:
-    return isinstance(statement.value, ast.Compare)
-
-
-def _tree(source: str) -> ast.Module:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        return ast.parse(source)
+    if not isinstance(statement, ast.Expr):
+        return False
+    acts = any(isinstance(n, ast.Call | ast.BinOp | ast.Attribute) for n in ast.walk(statement))
+    return isinstance(statement.value, ast.Compare) or not acts
 
 
 def _parsed(source: str) -> ast.Module:
-    try:
-        return _tree(source)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return ast.Module([], [])
+    """Return the code's syntax tree, which is empty if the code is not valid Python."""
+    tree = syntax.parse(source)
+    return tree if isinstance(tree, ast.Module) else ast.Module([], [])
 
 
 def _calls(source: str) -> bool:

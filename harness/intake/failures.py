@@ -33,7 +33,7 @@ _SOURCE = pattern(
     r"(?:^|\d |>|│)[ \t]{0,40}(?-i:raise|except|if|elif|assert)\b(?! (?:I|you|it|we)\b)",
     r"(?:print|warn|warning|startswith|Error)\( ?f?['\"][^)]{0,200}$",
 )
-_DENIED = pattern(
+_NEGATED_OR_GUESSED = pattern(
     r"(?:\b(?:not|no|never|thought|think|maybe|perhaps|whether|if|like|suspect\w{0,2}|guess|could|might"
     r"|is (?:it|this)|avoid|rule[sd]? out|instead of|without)\b|n't\b|不是|没有)[^.:\n]{0,40}$"
 )
@@ -63,6 +63,9 @@ _UNRAISED = pattern(
     r"Check failed: |no CUDA-capable device|No CUDA GPUs are available|Found no NVIDIA driver",
     r"No GPU/TPU found|CUDA unknown error|invalid device function|cublas runtime error",
 )
+_GPU_LIBRARY = re.compile(
+    r"\bDNN\b|\bBlas\b|\bPTX|ptxas|engine to exec|cu(FFT|solver|sparse)|nvrtc"
+)
 _SIGNALS = {
     "SIGSEGV": pattern(r"Segmentation fault|segfault|SIGSEGV|段错误|exit code (?:139|-11)\b"),
     "SIGFPE": pattern(r"Floating point exception|SIGFPE"),
@@ -91,6 +94,8 @@ _SYMPTOMS: dict[Kind, re.Pattern[str]] = {
 
 @dataclass(frozen=True)
 class Failure:
+    """The error or symptom that a report is about."""
+
     kind: Kind
     position: int
     # A literal part of the report; None if the report only describes the failure.
@@ -102,14 +107,16 @@ class Failure:
 
 
 @dataclass(frozen=True)
-class Sighting:
+class MessageMatch:
+    """A place where the report has one of the catalog's error messages."""
+
     message: Message
     start: int
     end: int
     is_printed: bool  # printed by a program, not written in somebody's sentence
 
 
-def sightings(text: Text) -> list[Sighting]:
+def known_messages(text: Text) -> list[MessageMatch]:
     """Return the known error messages in the text, in the catalog's order.
 
     A message is skipped on a line where it was already found, or where another overrules it.
@@ -123,16 +130,18 @@ def sightings(text: Text) -> list[Sighting]:
             if any(other is message or other.overrules(message) for other in taken.get(line, ())):
                 continue
             is_printed = bool(_LOGGED.search(before))
-            is_wondered = not is_printed and (
-                _DENIED.search(before[-60:]) or "?" in text.after(match.end(), 12)
+            is_a_guess = not is_printed and (
+                _NEGATED_OR_GUESSED.search(before[-60:]) or "?" in text.after(match.end(), 12)
             )
-            if not _SOURCE.search(before) and not (message.is_plain and is_wondered):
+            if not _SOURCE.search(before) and not (message.is_plain and is_a_guess):
                 taken.setdefault(line, []).append(message)
-                found.append(Sighting(message, *match.span(), is_printed))
+                found.append(MessageMatch(message, *match.span(), is_printed))
     return found
 
 
-def failure_of(text: Text, seen: list[Sighting], counts: Callable[[int], bool]) -> Failure | None:
+def failure_of(
+    text: Text, seen: list[MessageMatch], counts: Callable[[int], bool]
+) -> Failure | None:
     """Return the report's failure, preferring the first exception about the GPU.
 
     Later exceptions follow from the first, or are other people's. `counts` says whether a position
@@ -140,8 +149,8 @@ def failure_of(text: Text, seen: list[Sighting], counts: Callable[[int], bool]) 
     """
     raised = [each for each in _raised(text) if counts(each.position)]
     lines = {each.start + len(text.after(each.start)) for each in seen}
-    telling = (each for each in raised if each.kind != "python" or each.end in lines)
-    if chosen := next(telling, None):
+    relevant = (each for each in raised if each.kind != "python" or each.end in lines)
+    if chosen := next(relevant, None):
         return chosen
     # If the report has a traceback, errors that are only logged are probably noise.
     if raised and not any(counts(each.start()) for each in text.find(_STATUS)):
@@ -150,6 +159,7 @@ def failure_of(text: Text, seen: list[Sighting], counts: Callable[[int], bool]) 
 
 
 def _raised(text: Text) -> Iterator[Failure]:
+    """Yield the exceptions in the text, except quoted source and those that only wrap another."""
     for found in (*text.find(_EXCEPTION), *text.find(_IN_A_DEBUGGER)):
         skipped = _BEFORE_THE_MESSAGE.match(text.body, found.end())
         start = skipped.end() if skipped else found.end()
@@ -160,7 +170,9 @@ def _raised(text: Text) -> Iterator[Failure]:
             # nnabla's message follows the place in its source.
             lines = text.body[start : start + 1000].split("\n")[:3]
             whole = " ".join([whole, *lines[1:]])
-        kind: Kind = "start" if _START.search(whole) else "gpu" if _is_of_a_gpu(whole) else "python"
+        kind: Kind = (
+            "start" if _START.search(whole) else "gpu" if _is_gpu_error(whole) else "python"
+        )
         if message := _literal(text, start):
             end = start + len(text.after(start))
             named = text.body[found.start(1) : start]
@@ -169,18 +181,15 @@ def _raised(text: Text) -> Iterator[Failure]:
             yield Failure(kind, start, literal, whole, end, exception=found[1])
 
 
-def _is_of_a_gpu(error: str) -> bool:
+def _is_gpu_error(error: str) -> bool:
     if re.match(r"(Attribute|ModuleNotFound|Type|Key|FileNotFound|Syntax)Error", error):
         return False
-    return names_a_gpu(error) or bool(
-        _UNRAISED.search(error)
-        or re.search(
-            r"\bDNN\b|\bBlas\b|\bPTX|ptxas|engine to exec|cu(FFT|solver|sparse)|nvrtc", error
-        )
-    )
+    return names_a_gpu(error) or bool(_UNRAISED.search(error) or _GPU_LIBRARY.search(error))
 
 
-def _unraised(text: Text, seen: list[Sighting]) -> Iterator[Failure]:
+def _unraised(text: Text, seen: list[MessageMatch]) -> Iterator[Failure]:
+    """Yield the failures that are logged or described with no exception, the clearest first."""
+
     def at(position: int, kind: Kind = "gpu", signal: str | None = None) -> Failure:
         whole = text.before(position, 300) + text.after(position, 700)
         kind = "start" if kind == "gpu" and _START.search(whole) else kind

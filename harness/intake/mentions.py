@@ -28,6 +28,8 @@ _PARTS = {"python": 2, "cuda": 2, "cudnn": 3}
 
 
 class Trust(IntEnum):
+    """How sure it is that a mention describes the stack that failed, by where it was found."""
+
     HINT = 0  # such as a number that takes its subject from the sentence
     PROSE = 1  # people often give the system's CUDA for the framework's
     BESIDE = 2  # installed beside the framework, which a wheel of torch may ignore
@@ -63,6 +65,7 @@ def version_of(field: str, written: str) -> str | None:
 
 
 def _unpacked(field: str, digits: str) -> str:
+    """Put the dots back into a version that is written as one number, such as `118` or `8902`."""
     number = int(digits)
     if field == "python":
         return f"{digits[0]}.{digits[1:]}"

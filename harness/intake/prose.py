@@ -84,17 +84,20 @@ _COLLECT_ENV = pattern(r"(?-i:Nvidia driver version|Is CUDA available|CUDA used 
 
 
 def mentions(text: Text) -> Iterator[Mention]:
-    paired = set()
-    for found in text.find(_BOTH):
-        paired.add(found.start("cuda"))
-        yield from _of_groups(text, found)
-    yield from _of_tables(text)
-    for found in text.find(_NUMBER_FIRST):
-        yield from _of_groups(text, found)
+    """Yield each version that stands next to the name of what it is a version of."""
+    pairs = text.find(_BOTH)
+    paired = {found.start("cuda") for found in pairs}
+    yield from _in_groups(pairs)
+    yield from _in_tables(text)
+    yield from _in_groups(text.find(_NUMBER_FIRST))
     for field, labelled in _LABELLED.items():
         for found in text.find(labelled):
             value = version_of(field, found["value"])
-            if value and found.start("value") not in paired and not _is_foreign(text, field, found):
+            if (
+                value
+                and found.start("value") not in paired
+                and not _is_unrelated(text, field, found)
+            ):
                 role = role_of(text, found.start(), found.end())
                 # An issue template's answer names the failing stack, whatever the prose mentions
                 # first.
@@ -105,7 +108,7 @@ def mentions(text: Text) -> Iterator[Mention]:
                 yield Mention(field, value, trust, found.start("value"), role)
 
 
-def _of_tables(text: Text) -> Iterator[Mention]:
+def _in_tables(text: Text) -> Iterator[Mention]:
     """Yield the versions in Markdown tables that have a heading row and one data row.
 
     A table with several rows describes several stacks, so it is skipped.
@@ -114,20 +117,22 @@ def _of_tables(text: Text) -> Iterator[Mention]:
         at = found.start("row")
         for name, cell in zip(found["names"].split("|"), found["row"].split("|"), strict=False):
             heading = name.strip("* ").lower().removesuffix(" version")
-            field = next((f for f, form in _NAMES.items() if re.fullmatch(form, heading)), None)
+            field = _field_named(heading)
             written = field and re.search(_VALUES.get(field, RELEASE), cell)
             if field and written and (value := version_of(field, written[0])):
                 yield Mention(field, value, Trust.PROSE, at + written.start())
             at += len(cell) + 1
 
 
-def _of_groups(text: Text, found: re.Match[str]) -> Iterator[Mention]:
-    for field, written in found.groupdict().items():
-        if written and (value := version_of(field, written)):
-            yield Mention(field, value, Trust.PROSE, found.start(field))
+def _in_groups(matches: list[re.Match[str]]) -> Iterator[Mention]:
+    for found in matches:
+        for field, written in found.groupdict().items():
+            if written and (value := version_of(field, written)):
+                yield Mention(field, value, Trust.PROSE, found.start(field))
 
 
-def _is_foreign(text: Text, field: str, found: re.Match[str]) -> bool:
+def _is_unrelated(text: Text, field: str, found: re.Match[str]) -> bool:
+    """Return whether a match is no version of the stack, such as the system's CUDA or `cuda:0`."""
     if "," in found["gap"] and "version" not in found["gap"].lower():
         return True
     if field == "driver":
@@ -136,11 +141,8 @@ def _is_foreign(text: Text, field: str, found: re.Match[str]) -> bool:
         return False
     before = text.body[max(0, found.start() - 100) : found.start()]
     above = text.body[max(0, found.start() - 900) : found.start()]
-    if (
-        found[0].startswith("cuDNN version")
-        and "/" not in before[-1:]
-        and _COLLECT_ENV.search(above)
-    ):
+    is_a_heading = found[0].startswith("cuDNN version") and not before.endswith("/")
+    if is_a_heading and _COLLECT_ENV.search(above):  # collect_env prints the system's cuDNN.
         return True
     is_a_device = found["gap"] == ":" and "." not in found["value"]
     if "torch" in found["gap"].lower():
@@ -167,17 +169,15 @@ def bare(text: Text, named: Sequence[Mention]) -> Iterator[Mention]:
             yield Mention(field, value, Trust.HINT, found.start(1), role)
 
 
-def _word(subject: re.Match[str]) -> str:
-    return subject[1] or subject[2] or subject[3]
-
-
 def _subject(before: str) -> str | None:
-    named = [each for each in _SUBJECT.finditer(before) if not _NO_SUBJECT.fullmatch(_word(each))]
+    """Return the field that the text last named, which the version at its end belongs to."""
+    found = ((each[1] or each[2] or each[3], each.end()) for each in _SUBJECT.finditer(before))
+    named = [(word, end) for word, end in found if not _NO_SUBJECT.fullmatch(word)]
     # A number with its own label has already been read or skipped.
-    if not named or _BARE.fullmatch(before[named[-1].end() :]):
+    if not named or _BARE.fullmatch(before[named[-1][1] :]):
         return None
-    word = _word(named[-1])
-    fields = (
-        f for f, name in _NAMES.items() if re.fullmatch(name, word.removesuffix("-gpu"), re.I)
-    )
-    return next(fields, None)
+    return _field_named(named[-1][0].removesuffix("-gpu"))
+
+
+def _field_named(word: str) -> str | None:
+    return next((field for field, name in _NAMES.items() if re.fullmatch(name, word, re.I)), None)

@@ -10,8 +10,8 @@ from harness.catalog.software import Software
 from harness.core import versions
 from harness.core.model.outcomes import Stated
 from harness.core.model.support import Machine
-from harness.intake import cards, prose, story, tools
-from harness.intake.failures import Failure, Kind, Sighting
+from harness.intake import gpu_names, prose, timeline, tool_output
+from harness.intake.failures import Failure, Kind, MessageMatch
 from harness.intake.frameworks import framework_of
 from harness.intake.mentions import Mention, Trust
 from harness.intake.text import Text, pattern
@@ -29,15 +29,17 @@ _LISTED_TARGETS = pattern(r"supports CUDA capabilities((?: (?:sm|compute)_\d{2,3
 
 
 @dataclass
-class Reading:
+class BugReport:
+    """A parsed bug report: everything that it mentions, and the facts chosen from that."""
+
     text: Text
     mentions: list[Mention]
-    sightings: list[Sighting]
+    messages: list[MessageMatch]
     failure: Failure | None
     is_own_build: bool  # the reporter's own build, which the catalog's wheels do not describe
     chosen: dict[str, Mention] = field(default_factory=dict)  # by the fields of `Stated`
-    # Rejected mentions, each with the reason.
-    set_aside: list[tuple[Mention, str]] = field(default_factory=list)
+    # The CUDA and cuDNN versions that can't be the framework's, each with the reason.
+    rejected: list[tuple[Mention, str]] = field(default_factory=list)
 
     def value(self, name: str) -> str | None:
         return self.chosen[name].value if name in self.chosen else None
@@ -48,6 +50,7 @@ class Reading:
         return sorted(found, key=lambda each: (-each.trust, each.position))
 
     def good(self, name: str) -> list[str]:
+        """Return a field's values that the report says work."""
         found = (each for each in self.mentions if each.field == name and each.role == "good")
         return list(dict.fromkeys(each.value for each in found))
 
@@ -77,6 +80,7 @@ class Reading:
 
     @property
     def software(self) -> Software:
+        """Return the build that failed, in the form that the catalog checks."""
         framework, cudnn = self.value("framework"), self.chosen.get("cudnn")
         # A wheel of torch brings its cuDNN, whichever one the reporter installed.
         is_used = cudnn and (
@@ -127,23 +131,23 @@ def _capability(name: str) -> str | None:
     return found.pop() if len(found) == 1 else None
 
 
-def read(pasted: str) -> Reading:
+def read(pasted: str) -> BugReport:
     text = Text(pasted)
-    mentions = [*tools.mentions(text), *prose.mentions(text)]
-    mentions += [*prose.bare(text, mentions), *cards.mentions(text)]
-    failure, seen, mentions = story.present(text, mentions)
+    mentions = [*tool_output.mentions(text), *prose.mentions(text)]
+    mentions += [*prose.bare(text, mentions), *gpu_names.mentions(text)]
+    failure, seen, mentions = timeline.current_failure(text, mentions)
     is_own = bool(_OWN_BUILD.search(text.body) or _WITHOUT_CUDA.search(text.body))
-    reading = Reading(text, _deduplicated(mentions), seen, failure, is_own)
+    report = BugReport(text, _deduplicated(mentions), seen, failure, is_own)
     if found := framework_of(text, mentions):
-        reading.chosen["framework"] = Mention("framework", found[0], Trust.PROSE, found[1])
-        _choose(reading, "framework_version", reading.own(found[0]))
+        report.chosen["framework"] = Mention("framework", found[0], Trust.PROSE, found[1])
+        _choose(report, "framework_version", report.own(found[0]))
     for name in ("python", "driver"):
-        _choose(reading, name, reading.own(name))
-    _choose(reading, "cuda", _build_mentions(reading, "cuda"))
-    _choose(reading, "cudnn", _build_mentions(reading, "cudnn"))
-    if reading.gpus:
-        reading.chosen["gpu"] = _in_full(reading.gpus)
-    return reading
+        _choose(report, name, report.own(name))
+    _choose(report, "cuda", _build_mentions(report, "cuda"))
+    _choose(report, "cudnn", _build_mentions(report, "cudnn"))
+    if report.gpus:
+        report.chosen["gpu"] = _in_full(report.gpus)
+    return report
 
 
 def _deduplicated(mentions: list[Mention]) -> list[Mention]:
@@ -155,7 +159,7 @@ def _deduplicated(mentions: list[Mention]) -> list[Mention]:
     return list(first.values())
 
 
-def _choose(reading: Reading, name: str, found: list[Mention]) -> None:
+def _choose(report: BugReport, name: str, found: list[Mention]) -> None:
     """Record the best mention as the value of `name`.
 
     A fuller form of the same version wins, as `2.5.1` over `2.5`. A version that is said to work is
@@ -163,12 +167,12 @@ def _choose(reading: Reading, name: str, found: list[Mention]) -> None:
     """
     if not found:
         return
-    good = reading.good(found[0].field)
+    good = report.good(found[0].field)
     best = next((each for each in found if each.value not in good), found[0])
     fuller = (each for each in found if each.value.startswith(best.value + "."))
     # A build for CUDA 11 is not one for the system's 11.6.
     is_whole = name == "cuda" and best.trust > Trust.BESIDE
-    reading.chosen[name] = best if is_whole else next(fuller, best)
+    report.chosen[name] = best if is_whole else next(fuller, best)
 
 
 def _in_full(named: list[Mention]) -> Mention:
@@ -178,37 +182,40 @@ def _in_full(named: list[Mention]) -> Mention:
     return best if best.trust is Trust.PRINTED else max([best, *same], key=lambda m: len(m.value))
 
 
-def _build_mentions(reading: Reading, name: str) -> list[Mention]:
+def _build_mentions(report: BugReport, name: str) -> list[Mention]:
+    """Return the CUDA or cuDNN mentions that may be the build's, and reject the rest."""
     kept = []
     # conda builds TensorFlow for other toolkits than its makers do, and installs them with it.
-    doubted = Trust.BESIDE if reading.value("framework") == "torch" else Trust.PROSE
-    found = reading.own(name)
-    if name == "cuda" and reading.value("framework") == "tensorflow":
-        found = sorted([*found, *reading.own("opened_cuda")], key=lambda each: -each.trust)
+    doubted = Trust.BESIDE if report.value("framework") == "torch" else Trust.PROSE
+    found = report.own(name)
+    if name == "cuda" and report.value("framework") == "tensorflow":
+        found = sorted([*found, *report.own("opened_cuda")], key=lambda each: -each.trust)
     for each in found[:50]:
-        why = _reason_to_reject(reading, each) if each.trust <= doubted else None
+        why = _reason_to_reject(report, each) if each.trust <= doubted else None
         if why:
-            reading.set_aside.append((each, why))
+            report.rejected.append((each, why))
         else:
             kept.append(each)
     return kept
 
 
-def _reason_to_reject(reading: Reading, mention: Mention) -> str | None:
-    framework, release = reading.value("framework"), reading.value("framework_version")
-    refused = _old_driver_cuda(reading) if mention.field == "cuda" else None
-    if refused and versions.parse(mention.value) <= versions.parse(refused):
+def _reason_to_reject(report: BugReport, mention: Mention) -> str | None:
+    """Return why the framework can't have used this CUDA or cuDNN, or None if it may have."""
+    framework, release = report.value("framework"), report.value("framework_version")
+    is_old = any(each.message.cause == "driver_too_old" for each in report.messages)
+    limit = report.machines[0].driver_cuda if is_old and mention.field == "cuda" else None
+    if limit and versions.parse(mention.value) <= versions.parse(limit):
         return "it is what the driver supports, and the build needs more"
-    if framework == "torch" and _WITHOUT_CUDA.search(reading.text.body):
+    if framework == "torch" and _WITHOUT_CUDA.search(report.text.body):
         return "this build of torch has none"
-    if reading.is_own_build or framework not in ("torch", "tensorflow"):
+    if report.is_own_build or framework not in ("torch", "tensorflow"):
         return None
     is_later = versions.parse(mention.value) > versions.parse(LAST_CUDA_OF_EARLY_TORCH)
-    if reading.is_early_torch and mention.field == "cuda" and is_later:
+    if report.is_early_torch and mention.field == "cuda" and is_later:
         return f"torch {release} was built for CUDA {LAST_CUDA_OF_EARLY_TORCH} at the latest"
-    cuda = reading.value("cuda") if mention.field == "cudnn" else None
+    cuda = report.value("cuda") if mention.field == "cudnn" else None
     given = Software(framework, release, cuda)
-    opened = next((each.value for each in reading.own("opened_cuda")), None)
+    opened = next((each.value for each in report.own("opened_cuda")), None)
     if framework == "tensorflow" and mention.field == "cuda" and opened:
         return None if _is_among(mention.value, [opened]) else f"it asks for CUDA {opened}"
     # conda-forge's builds name their CUDA in `conda list`, so a bare number does not mean one of
@@ -225,19 +232,14 @@ def _reason_to_reject(reading: Reading, mention: Mention) -> str | None:
     is_loose = framework == "tensorflow" and versions.parse(mention.value).major >= 11
     if cudas and not _is_among(versions.leading(mention.value, 1 if is_loose else 2), cudas):
         return f"{given.name} was built for CUDA {_listed(cudas)}"
-    python = reading.value("python")
+    python = report.value("python")
     if framework == "torch" and not release and python and _is_too_new(python, mention.value):
         return f"no torch for Python {python} was built for it"
     return None
 
 
-def _old_driver_cuda(reading: Reading) -> str | None:
-    """Return the newest CUDA that the driver supports, if a message says the driver is too old."""
-    is_refused = any(each.message.cause == "driver_too_old" for each in reading.sightings)
-    return reading.machines[0].driver_cuda if is_refused else None
-
-
 def _is_too_new(python: str, cuda: str) -> bool:
+    """Return whether every torch wheel for this Python has a newer CUDA than this one."""
     cudas = [
         build.cuda or ""
         for builds in torch.builds().values()

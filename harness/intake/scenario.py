@@ -13,7 +13,7 @@ from harness.intake import stacks
 from harness.intake.clues import is_in_the_error
 from harness.intake.code import Code, code_in
 from harness.intake.placeholders import placeholder
-from harness.intake.reading import Reading
+from harness.intake.reading import BugReport
 
 # YAML treats some of these characters as line ends, and refuses the others.
 _UNSAFE = re.compile(
@@ -24,35 +24,31 @@ _SHORTEST_TEXT = 8
 _DEFAULT_FRAMEWORK = "torch"
 
 
-def write(reading: Reading, pasted: str) -> Imported | None:
+def write(report: BugReport, pasted: str) -> Imported | None:
     """Return the scenario for a report, or None if the report holds nothing to make one from."""
-    framework = reading.value("framework")
+    framework = report.value("framework")
     code = code_in(pasted, framework)
-    is_plain = code and not code.has_framework and not framework
-    if not (
-        framework
-        or code
-        or reading.chosen.keys() & {"cuda", "cudnn", "gpu"}
-        or reading.kind in ("gpu", "start")
-    ):
+    names_a_gpu = report.chosen.keys() & {"cuda", "cudnn", "gpu"}
+    failed_on_gpu = report.kind in ("gpu", "start")
+    if not (framework or code or names_a_gpu or failed_on_gpu):
         return None
     guessed = []
-    if not framework and not is_plain:
+    if not framework and (code is None or code.has_framework):
         framework = _DEFAULT_FRAMEWORK
         guessed.append(f"{framework}: the report names no framework")
     if code:
         source, description = code.source, "The report's own code"
         guessed += _guesses_about_code(code)
     else:
-        what, source = placeholder(framework or _DEFAULT_FRAMEWORK, reading.text)
+        what, source = placeholder(framework or _DEFAULT_FRAMEWORK, report.text)
         description = f"Placeholder code ({what}), not the reporter's: a pass says little"
         guessed.append(f"the code: the report has none, so {what} stands in for it")
-    chosen = stacks.choose(reading, framework) if framework else []
-    failure, doubts = _failure(reading, has_code=bool(code))
+    chosen = stacks.choose(report, framework) if framework else []
+    failure, doubts = _failure(report, has_code=bool(code))
     guessed += [*(note for each in chosen for note in each.guessed), *doubts]
-    is_on_cpu = code and reading.kind not in ("gpu", "start") and not _uses_a_gpu(code, framework)
+    is_on_cpu = code and not failed_on_gpu and not _uses_a_gpu(code, framework)
     parts = [
-        list(_header(reading, guessed)),
+        list(_header(report, guessed)),
         [
             f"description: {_quoted(description)}",
             "untrusted: true  # without --trust, it gets no network and none of your files",
@@ -72,9 +68,8 @@ def write(reading: Reading, pasted: str) -> Imported | None:
 
 
 def _uses_a_gpu(code: Code, framework: str | None) -> bool:
-    return framework not in (None, "torch") or bool(
-        re.search(r"cuda|gpu|device", code.source, re.I)
-    )
+    names_a_device = re.search(r"cuda|gpu|device", code.source, re.I)
+    return framework not in (None, "torch") or bool(names_a_device)
 
 
 def _guesses_about_code(code: Code) -> Iterator[str]:
@@ -90,9 +85,9 @@ def _some(names: tuple[str, ...]) -> str:
     return one_line(", ".join(names[:5]), 100) + (" and more" if names[5:] else "")
 
 
-def _header(reading: Reading, guessed: list[str]) -> Iterator[str]:
+def _header(report: BugReport, guessed: list[str]) -> Iterator[str]:
     lines = ["Imported from a bug report. Nothing has been run."]
-    if machine := reading.machines[0].label:
+    if machine := report.machines[0].label:
         lines.append(f"The reporter's machine: {machine}.")
     for line in [*lines, *(f"GUESSED {each}" for each in guessed)]:
         yield from textwrap.wrap(
@@ -100,9 +95,9 @@ def _header(reading: Reading, guessed: list[str]) -> Iterator[str]:
         )
 
 
-def _failure(reading: Reading, *, has_code: bool) -> tuple[list[str], list[str]]:
+def _failure(report: BugReport, *, has_code: bool) -> tuple[list[str], list[str]]:
     """Return the YAML lines for `failure`, and notes on what was guessed."""
-    failure = reading.failure
+    failure = report.failure
     if failure and failure.signal:
         return ["failure:", f"  signal: {failure.signal}"], []
     if failure and failure.kind == "hang":
@@ -113,7 +108,7 @@ def _failure(reading: Reading, *, has_code: bool) -> tuple[list[str], list[str]]
     # The frameworks' own classes change their names from release to release.
     if isinstance(getattr(builtins, failure.exception or "", None), type):
         keys["exception"] = failure.exception
-    if text := _steady_part(reading, re.sub(rf"^{failure.exception} ?:\s*", "", failure.text)):
+    if text := _stable_part(report, re.sub(rf"^{failure.exception} ?:\s*", "", failure.text)):
         keys["text"] = _quoted(text)
     doubts = []
     if failure.kind == "numbers":
@@ -125,24 +120,21 @@ def _failure(reading: Reading, *, has_code: bool) -> tuple[list[str], list[str]]
     return ["failure:", *lines] if lines else [], doubts
 
 
-def _steady_part(reading: Reading, error: str) -> str | None:
+def _stable_part(report: BugReport, error: str) -> str | None:
     """Return a part of the error without the sizes, paths and addresses that vary between runs."""
     if " " not in error:
         return error
-    for seen in (each for each in reading.sightings if is_in_the_error(reading, each)):
-        words = max(
-            (found[0] for found in seen.message.pattern.finditer(error)), key=_spaces, default=""
-        )
+    for seen in (each for each in report.messages if is_in_the_error(report, each)):
+        matches = (found[0] for found in seen.message.pattern.finditer(error))
+        words = max(matches, key=lambda match: match.count(" "), default="")
         # A library's name has digits too, but they stay.
         if words and (seen.message.cause == "library_mismatch" or not _VARIES.search(words)):
             return words
     parts = [part.strip(" :,;(=[") for part in _VARIES.split(scrub(error))]
-    telling = [part for part in parts if len(part) >= 3 * _SHORTEST_TEXT] or [max(parts, key=len)]
-    return telling[0] if len(telling[0]) >= _SHORTEST_TEXT else None
-
-
-def _spaces(words: str) -> int:
-    return words.count(" ")
+    long_enough = [part for part in parts if len(part) >= 3 * _SHORTEST_TEXT] or [
+        max(parts, key=len)
+    ]
+    return long_enough[0] if len(long_enough[0]) >= _SHORTEST_TEXT else None
 
 
 def _matrix(chosen: list[stacks.Choice]) -> Iterator[str]:

@@ -8,7 +8,7 @@ from harness.catalog.builds import OLDEST_PYTHON
 from harness.catalog.software import Software
 from harness.core import versions
 from harness.intake import builds, rules
-from harness.intake.reading import Reading
+from harness.intake.reading import BugReport
 
 _MOST = 4  # each stack is a download of gigabytes
 # The catalog has no earlier torch, and conda-forge no CUDA for an earlier TensorFlow.
@@ -17,15 +17,17 @@ _OLDEST = {"torch": "1.0", "tensorflow": "1.13", "jax": "0.4.25"}
 
 @dataclass
 class Choice:
+    """A stack to try, why it was chosen, and what had to be guessed about it."""
+
     axes: dict[str, str]
     why: str
     guessed: list[str] = field(default_factory=list)
 
 
-def choose(reading: Reading, framework: str) -> list[Choice]:
+def choose(report: BugReport, framework: str) -> list[Choice]:
     """Return the stacks to try, with the reporter's first."""
-    chosen = [_reported_stack(reading, framework)]
-    for each in _neighbours(reading, framework, chosen[0]):
+    chosen = [_reported_stack(report, framework)]
+    for each in _neighbours(report, framework, chosen[0]):
         if not any(_is_same(framework, each, other) for other in chosen):
             chosen.append(each)
     return [*chosen[:-1][: _MOST - 1], chosen[-1]]
@@ -39,10 +41,10 @@ def _is_same(framework: str, one: Choice, other: Choice) -> bool:
     return is_of_one_release and one.axes.get("cuda") in (None, other.axes.get("cuda"))
 
 
-def _reported_stack(reading: Reading, framework: str) -> Choice:
-    given = replace(reading.software, framework=framework)
-    python = reading.value("python")
-    choice = _of_torch(given, python) if framework == "torch" else _of_another(given, framework)
+def _reported_stack(report: BugReport, framework: str) -> Choice:
+    given = replace(report.software, framework=framework)
+    python = report.value("python")
+    choice = _torch_stack(given, python) if framework == "torch" else _other_stack(given, framework)
     if python and _supports_python(python, given, choice.axes[framework]):
         choice.axes["python"] = python
     elif python:
@@ -64,7 +66,7 @@ def _supports_python(python: str, given: Software, release: str) -> bool:
     return given.release is not None
 
 
-def _of_torch(given: Software, python: str | None) -> Choice:
+def _torch_stack(given: Software, python: str | None) -> Choice:
     known = builds.wheels("torch")
     choice = Choice({}, "the reporter's")
     release = given.release and versions.parse(given.release).base_version
@@ -108,7 +110,7 @@ def _add_cudnn(choice: Choice, build: Software, cudnn: str | None) -> None:
         choice.guessed.append(f"cuDNN {own}: this wheel can't be given the report's {cudnn}")
 
 
-def _of_another(given: Software, framework: str) -> Choice:
+def _other_stack(given: Software, framework: str) -> Choice:
     choice = Choice({}, "the reporter's")
     if given.release:
         release = versions.parse(given.release).base_version
@@ -128,17 +130,17 @@ def _of_another(given: Software, framework: str) -> Choice:
     return choice
 
 
-def _neighbours(reading: Reading, framework: str, own: Choice) -> Iterator[Choice]:
+def _neighbours(report: BugReport, framework: str, own: Choice) -> Iterator[Choice]:
     """Yield the stacks to compare with the reporter's, ending with the latest release."""
-    for good in reading.good(framework)[:2]:
+    for good in report.good(framework)[:2]:
         if _is_installable(framework, good):
             yield Choice({framework: versions.parse(good).base_version}, "said to work")
     release = own.axes[framework]
-    for build in builds.wheels(framework) if reading.is_cuda_unconfirmed else ():
+    for build in builds.wheels(framework) if report.is_cuda_unconfirmed else ():
         if (build.release, build.channel) == (release, "pypi"):
             axes = {framework: release, "cuda": build.cuda or ""}
             yield Choice(axes, "PyPI's wheel, in case that CUDA is the system's")
-    fitting = _supported_build(reading, framework, own)
+    fitting = _supported_build(report, framework, own)
     if fitting:
         axes = {framework: fitting.release or ""}
         axes |= {"cuda": fitting.cuda or ""} if framework == "torch" else {}
@@ -148,23 +150,23 @@ def _neighbours(reading: Reading, framework: str, own: Choice) -> Iterator[Choic
     yield Choice({framework: versions.LATEST}, "in case it has been fixed")
 
 
-def _supported_build(reading: Reading, framework: str, own: Choice) -> Software | None:
-    machine = reading.machines[0]
+def _supported_build(report: BugReport, framework: str, own: Choice) -> Software | None:
+    """Return a build that the reporter's GPU and driver support, if their own build is not one."""
+    machine = report.machines[0]
     ours = Software(framework, own.axes[framework], own.axes.get("cuda"))
     is_unfit = any(each.kind != "minor_version" for each in support.fit(ours, machine).obstacles)
-    if not is_unfit and rules.conclude(reading).cause not in ("gpu_unsupported", "driver_too_old"):
+    if not is_unfit and rules.conclude(report).cause not in ("gpu_unsupported", "driver_too_old"):
         return None
     among = _installable(framework)
     on_pypi = [build for build in among if build.channel != "pytorch"]
     # A second index is one more thing to reach, so only a scenario that needs it anyway uses it.
-    is_on_pypi = any(
-        (b.release, b.cuda) == (own.axes[framework], own.axes.get("cuda")) for b in on_pypi
-    )
-    found = builds.nearest_that_fits(reading, machine, on_pypi) if is_on_pypi else None
-    return found or builds.nearest_that_fits(reading, machine, among)
+    is_on_pypi = any((b.release, b.cuda) == (ours.release, ours.cuda) for b in on_pypi)
+    found = builds.nearest_that_fits(report, machine, on_pypi) if is_on_pypi else None
+    return found or builds.nearest_that_fits(report, machine, among)
 
 
 def _on_each_side(framework: str, release: str) -> Iterator[Choice]:
+    """Yield the nearest release before this one, and the nearest after it."""
     known = [build for build in _installable(framework) if build.channel != "pytorch"]
     if release == versions.LATEST:
         yield from (Choice({framework: b.release or ""}, "an old release") for b in known[:1])

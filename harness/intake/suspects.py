@@ -9,10 +9,10 @@ from harness.catalog.messages import LIKELY_A_SLIP, WANTS_OTHER_VERSIONS, Force
 from harness.core import versions
 from harness.core.model.outcomes import ReportCause
 from harness.intake import clues
-from harness.intake.reading import Reading
+from harness.intake.reading import BugReport
 from harness.intake.text import pattern
 
-Clue = tuple[ReportCause, int, str]
+Clue = tuple[ReportCause, int, str]  # a cause, a weight for or against it, and the reason to show
 
 _MOST = 4
 _INDEXES = pattern(r"embedding|rnn\.py|lstm|\bgru\b|nll_loss|cross_entropy|index_select")
@@ -56,12 +56,12 @@ _KNOWN_FAULTS = (
 )
 
 
-def ranked(reading: Reading) -> dict[ReportCause, str]:
+def ranked(report: BugReport) -> dict[ReportCause, str]:
     """Return the likeliest causes, each with its strongest reason.
 
     A clue with a negative weight counts against its cause.
     """
-    found = [*_of_the_text(reading), *_of_the_catalog(reading), *_of_the_failure(reading)]
+    found = [*_from_text(report), *_from_catalog(report), *_from_failure(report)]
     scores: Counter[ReportCause] = Counter()
     reasons: dict[ReportCause, str] = {}
     for cause, weight, why in sorted(found, key=lambda clue: -clue[1]):
@@ -70,72 +70,68 @@ def ranked(reading: Reading) -> dict[ReportCause, str]:
     return {cause: reasons[cause] for cause, score in scores.most_common(_MOST) if score > 0}
 
 
-def _of_the_text(reading: Reading) -> Iterator[Clue]:
-    is_python = reading.kind == "python"
-    for seen in {each.message: each for each in reversed(reading.sightings)}.values():
-        is_meant = seen.is_printed or not seen.message.is_plain
-        is_strong = seen.message.force is Force.DECIDES and is_meant
-        is_strong = is_strong or clues.is_in_the_error(reading, seen)
-        yield (
-            seen.message.cause,
-            6 if is_strong else 1 if is_python else 3,
-            clues.quote(reading, seen),
-        )
-    if worked := clues.earlier_good(reading):
+def _from_text(report: BugReport) -> Iterator[Clue]:
+    is_python = report.kind == "python"
+    for seen in {each.message: each for each in reversed(report.messages)}.values():
+        is_quoted = seen.is_printed or not seen.message.is_plain
+        is_strong = seen.message.force is Force.DECIDES and is_quoted
+        is_strong = is_strong or clues.is_in_the_error(report, seen)
+        weight = 6 if is_strong else 1 if is_python else 3
+        yield seen.message.cause, weight, clues.quote(report, seen)
+    if worked := clues.earlier_good(report):
         yield "regression", 7, f"It is said to work with {worked[0]} {worked[1]}."
-    elif clues.began_with_an_upgrade(reading):
+    elif clues.began_with_an_upgrade(report):
         yield "regression", 4, "It is said to have begun with an upgrade."
-    if full := clues.memory_was_full(reading):
+    if full := clues.memory_was_full(report):
         yield "out_of_memory", 5, clues.sentence(full)
-    if clues.ran_a_while(reading):
+    if clues.ran_a_while(report):
         for cause in ("gpu_unsupported", "driver_too_old", "library_mismatch"):
             yield cause, -3, ""
 
 
-def _of_the_catalog(reading: Reading) -> Iterator[Clue]:
-    weight = 1 if reading.kind == "python" else 6
-    for machine in reading.machines:
-        for finding in clues.obstacles(reading, "gpu", machine)[:1]:
+def _from_catalog(report: BugReport) -> Iterator[Clue]:
+    weight = 1 if report.kind == "python" else 6
+    for machine in report.machines:
+        for finding in clues.obstacles(report, "gpu", machine)[:1]:
             yield "gpu_unsupported", weight, clues.sentence(finding.reason)
-    for finding in clues.obstacles(reading, "driver")[:1]:
+    for finding in clues.obstacles(report, "driver")[:1]:
         is_slight = finding.kind == "minor_version"
-        if reading.failure or not is_slight:
+        if report.failure or not is_slight:
             yield "driver_too_old", 1 if is_slight else weight, clues.sentence(finding.reason)
-    if reading.is_cuda_unconfirmed or not reading.value("cuda"):
+    if report.is_cuda_unconfirmed or not report.value("cuda"):
         default = support.fit(
-            replace(reading.software, cuda=None, channel="pypi"), reading.machines[0]
+            replace(report.software, cuda=None, channel="pypi"), report.machines[0]
         )
         for finding in (each for each in default.obstacles if each.part == "gpu"):
             yield "gpu_unsupported", weight - 1, f"If it is PyPI's wheel: {finding.reason}."
-    if clues.fits(reading, "gpu"):
+    if clues.fits(report, "gpu"):
         yield "gpu_unsupported", -5, ""
-    elif _is_in_range(reading):
+    elif _is_in_range(report):
         yield "gpu_unsupported", -3, ""
-    if clues.fits(reading, "driver"):
+    if clues.fits(report, "driver"):
         yield "driver_too_old", -5, ""
-    if reading.value("framework") == "tensorflow":
-        for _, why in reading.set_aside[:1]:
+    if report.value("framework") == "tensorflow":
+        for _, why in report.rejected[:1]:
             yield "library_mismatch", weight, clues.sentence(f"{why}, and the report names another")
-    release, capability = reading.value("framework_version"), reading.machines[0].capability
-    if reading.value("framework") == "torch" and release:
+    release, capability = report.value("framework_version"), report.machines[0].capability
+    if report.value("framework") == "torch" and release:
         for fault in _KNOWN_FAULTS:
-            is_like = versions.fits(fault.releases, release) and pattern(fault.words).search(
-                reading.text.body
-            )
+            is_described = pattern(fault.words).search(report.text.body)
+            is_like = is_described and versions.fits(fault.releases, release)
             if is_like and (fault.capability in (None, capability) or capability is None):
                 yield "regression", 9 if capability else 4, clues.sentence(fault.what)
 
 
-def _is_in_range(reading: Reading) -> bool:
+def _is_in_range(report: BugReport) -> bool:
     """Return whether a build with unlisted targets has a CUDA that supports the GPU."""
-    is_known = reading.machines[0].capability and software.readings(reading.software)[0].cuda
-    is_listed = reading.value("framework") == "torch" and not reading.is_own_build
-    return bool(is_known) and not is_listed and not clues.obstacles(reading, "gpu")
+    is_known = report.machines[0].capability and software.readings(report.software)[0].cuda
+    is_listed = report.value("framework") == "torch" and not report.is_own_build
+    return bool(is_known) and not is_listed and not clues.obstacles(report, "gpu")
 
 
-def _of_the_failure(reading: Reading) -> Iterator[Clue]:
+def _from_failure(report: BugReport) -> Iterator[Clue]:
     """Yield the usual causes of this kind of failure."""
-    failure = reading.failure
+    failure = report.failure
     if failure is None:
         return
     too_new = "A GPU that is newer than the build's CUDA fails like this."
@@ -147,11 +143,10 @@ def _of_the_failure(reading: Reading) -> Iterator[Clue]:
     elif failure.kind == "start":
         yield "driver_too_old", 3, "A driver that is too old, or not loaded, hides the GPU."
         yield "library_mismatch", 2, "So does a build without CUDA, or a missing CUDA library."
-    elif failure.kind == "gpu" and clues.is_at_set_up(reading):
-        takes_all = reading.value("framework") in ("tensorflow", "jax")
-        first = (
-            f", and {reading.value('framework')} takes most of it at its start" if takes_all else ""
-        )
+    elif failure.kind == "gpu" and clues.is_init_error(report):
+        framework = report.value("framework")
+        takes_all = framework in ("tensorflow", "jax")
+        first = f", and {framework} takes most of it at its start" if takes_all else ""
         yield "out_of_memory", 4, f"NVIDIA's libraries fail like this when memory is short{first}."
         yield "library_mismatch", 2, "A cuDNN or cuBLAS of another CUDA may have been loaded."
         yield "gpu_unsupported", 2, too_new
@@ -160,7 +155,7 @@ def _of_the_failure(reading: Reading) -> Iterator[Clue]:
         yield "library_mismatch", 4, "An extension may have been compiled with another CUDA."
     elif failure.kind == "gpu":
         is_of_a_kernel = "illegal" in failure.whole or "_BAD_PARAM" in failure.whole
-        weight = 2 + 2 * is_of_a_kernel + bool(_INDEXES.search(reading.text.body))
+        weight = 2 + 2 * is_of_a_kernel + bool(_INDEXES.search(report.text.body))
         yield "gpu_unsupported", 1 if is_of_a_kernel else 4, too_new
         yield "user_code", weight, "A bad index, or a tensor left on the CPU, can surface as this."
         yield "out_of_memory", 2, "NVIDIA's libraries can fail like this when memory is short."

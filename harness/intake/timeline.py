@@ -5,19 +5,19 @@ from dataclasses import replace
 
 from harness.core.model.axes import FRAMEWORKS
 from harness.intake import failures
-from harness.intake.failures import Failure, Sighting
+from harness.intake.failures import Failure, MessageMatch
 from harness.intake.mentions import Mention, Trust
 from harness.intake.text import Text, pattern
 
-_OF_THE_BUILD = (*FRAMEWORKS, "cuda", "cudnn")
-_RETOLD_BEFORE = pattern(
+_BUILD_FIELDS = (*FRAMEWORKS, "cuda", "cudnn")
+_HEARSAY_BEFORE = pattern(
     r"\b(?:not the same as|different from|unlike|used to (?:get|see|have)|no longer (?:get|see)"
     r"|(?:never|(?:do|did)(?: not|n't)) (?:get|got|see|saw)"
     r"|(?:I|we) (?:read|heard)"
     r"|(?:someone|somebody|people|others)\b[^.\n]{0,30}\b(?:says?|said|gets?))"
     r"\b(?:(?!\b(?:but|and|only|just|instead|I|we|my|mine)\b)[^.,;!?\n]){0,80}$"
 )
-_RETOLD_AFTER = pattern(r"^[^\n]{0,100}\b(?:but|which) I (?:never|do not|don't) (?:see|get)\b")
+_HEARSAY_AFTER = pattern(r"^[^\n]{0,100}\b(?:but|which) I (?:never|do not|don't) (?:see|get)\b")
 _GOT_PAST = pattern(
     r"(?<!not )(?<!n't )(?<!be )(?<!never )(?<!nothing )"
     r"(?:\b(?:(?:solved|fixed|resolved) (?:it|that|this)|went away|is gone|got (?:past|around))\b"
@@ -34,45 +34,46 @@ _ALSO_TRIED = pattern(
 )
 
 
-def present(
+def current_failure(
     text: Text, mentions: list[Mention]
-) -> tuple[Failure | None, list[Sighting], list[Mention]]:
+) -> tuple[Failure | None, list[MessageMatch], list[Mention]]:
     """Return the reporter's current failure, with the messages and versions that belong to it."""
-    seen = failures.sightings(text)
+    seen = failures.known_messages(text)
     mentions = _without_tried_builds(text, mentions)
 
-    def among(counts: Callable[[int], bool]) -> tuple[Failure | None, list[Sighting]]:
+    def among(counts: Callable[[int], bool]) -> tuple[Failure | None, list[MessageMatch]]:
         kept = [each for each in seen if counts(each.start)]
         return failures.failure_of(text, kept, counts), kept
 
     if found := _GOT_PAST.search(text.body):
-        turn = range(*found.span())
-        failure, kept = among(lambda at: at >= turn.stop and not _is_retold(text, at))
+        fix = range(*found.span())
+        failure, kept = among(lambda at: at >= fix.stop and not _is_hearsay(text, at))
         # Python's own errors here usually come from failed attempts at a fix.
         if failure and failure.text and failure.kind != "python":
-            return failure, kept, _mentions_after_fix(turn, mentions)
-    failure, kept = among(lambda at: not _is_retold(text, at))
+            return failure, kept, _mentions_after_fix(fix, mentions)
+    failure, kept = among(lambda at: not _is_hearsay(text, at))
     if failure is None:  # Then the error that others get is the reporter's too.
         failure, kept = among(lambda _: True)
     return failure, kept, mentions
 
 
-def _is_retold(text: Text, start: int) -> bool:
+def _is_hearsay(text: Text, start: int) -> bool:
+    """Return whether the error at `start` is another person's, or one that no longer happens."""
     before, after = text.before(start, 160), text.after(start, 140)
-    return bool(_RETOLD_BEFORE.search(before) or _RETOLD_AFTER.match(after))
+    return bool(_HEARSAY_BEFORE.search(before) or _HEARSAY_AFTER.match(after))
 
 
-def _mentions_after_fix(turn: range, mentions: list[Mention]) -> list[Mention]:
-    """Return the mentions that hold after a fix, which is described in the span `turn`.
+def _mentions_after_fix(fix: range, mentions: list[Mention]) -> list[Mention]:
+    """Return the mentions that hold after a fix, which is described in the span `fix`.
 
     The versions that fixed the first error are the second error's stack, and replace earlier ones.
     """
-    cure = {each.field for each in mentions if each.position in turn}
-    replaced = set(_OF_THE_BUILD) if cure & set(FRAMEWORKS) else cure & set(_OF_THE_BUILD)
+    changed = {each.field for each in mentions if each.position in fix}
+    replaced = set(_BUILD_FIELDS) if changed & set(FRAMEWORKS) else changed & set(_BUILD_FIELDS)
     return [
-        replace(each, role="own") if each.position in turn and each.role == "good" else each
+        replace(each, role="own") if each.position in fix and each.role == "good" else each
         for each in mentions
-        if each.position >= turn.start or each.field not in replaced
+        if each.position >= fix.start or each.field not in replaced
     ]
 
 
@@ -81,7 +82,7 @@ def _without_tried_builds(text: Text, mentions: list[Mention]) -> list[Mention]:
     spans = [
         range(*found.span()) for form in (_LIST_OF_TRIED, _ALSO_TRIED) for found in text.find(form)
     ]
-    own = [each for each in mentions if each.field in _OF_THE_BUILD and each.role == "own"]
+    own = [each for each in mentions if each.field in _BUILD_FIELDS and each.role == "own"]
     tried = {
         each
         for each in own

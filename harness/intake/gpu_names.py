@@ -62,11 +62,9 @@ def _is_a_gpu(text: Text, found: re.Match[str]) -> bool:
     if not _is_known(word.lower()):
         return False
     before = text.before(found.start(), 30)
-    if found["short"]:
-        is_plain = len(word) >= 4 and word[0].lower() != "t"
-    else:
-        is_plain = len(found[0]) > len(word)
-    if is_plain:
+    # A long model name is unmistakable, and so is a number with a suffix, such as `3090 Ti`.
+    is_long = len(word) >= 4 and word[0].lower() != "t"
+    if is_long if found["short"] else len(found[0]) > len(word):
         return True
     if word.lower() in ("l2", "a2") or (
         _COUNTED.search(before) and not _NEAR_A_GPU.search(before[-12:])

@@ -84,10 +84,10 @@ def test_a_value_is_written_as_pydantic_writes_it_and_comes_back(tmp_path, value
     assert read_cached(tmp_path / "value.json", kind) == value
 
 
-def test_a_type_with_no_plain_form_is_named():
+def test_a_type_with_no_json_form_is_named():
     @dataclass
     class Holder:
         path: Path
 
-    with pytest.raises(TypeError, match=r"Path.* has no plain form"):
+    with pytest.raises(TypeError, match=r"Path.* can't be converted to JSON"):
         serialize(Holder(Path()))

@@ -39,8 +39,13 @@ def pattern(*alternatives: str) -> re.Pattern[str]:
 
 
 def is_binary(text: str) -> bool:
+    """Return whether decoded data has too many control characters, or too little ASCII, for text.
+
+    A video or an icon begins with null bytes, so it is decoded as UTF-16 or UTF-32.
+    """
     start = text[:4000]
-    return len(re.findall(r"[\x01-\x06\x0e-\x1a\x1c-\x1f]", start)) > 4 + len(start) // 40
+    controls = len(re.findall(r"[\x01-\x06\x0e-\x1a\x1c-\x1f]", start))
+    return controls > 4 + len(start) // 40 or sum(map(str.isascii, start)) < len(start) // 100
 
 
 def as_pasted(text: str) -> str:

@@ -42,8 +42,8 @@ def test_the_report_can_drive_no_terminal_or_runner(cli):
 @pytest.mark.parametrize("command", ["diagnose", "import"])
 @pytest.mark.parametrize(
     ("data", "said"),
-    [(b" \n", "is empty"), (bytes(range(256)) * 9, "is not text"), (b"x" * (MAX_BYTES + 1), "over 10 MiB")],
-    ids=["empty", "binary", "large"],
+    [(b" \n", "is empty"), (bytes(range(256)) * 9, "is not text"), (b"\0\0\0\x18ftypmp42" + bytes(range(256)) * 9, "is not text"), (b"x" * (MAX_BYTES + 1), "over 10 MiB")],
+    ids=["empty", "binary", "video", "large"],
 )  # fmt: skip
 def test_bad_input(cli, command, data, said):
     finished = piped(cli, data, command, "-")

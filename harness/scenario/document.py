@@ -1,6 +1,5 @@
 """Parses a YAML file into nodes that keep every scalar as text and record their line numbers."""
 
-import codecs
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -10,6 +9,7 @@ from typing import Any
 import yaml
 
 from harness.core.errors import BadInput
+from harness.core.files import decode
 from harness.core.text import one_line
 
 MAX_BYTES = 1 << 20
@@ -23,12 +23,6 @@ _NULLS = ("", "~", "null", "Null", "NULL")
 _CURLY_QUOTES = ("\u201c\u201d", "\u2018\u2019")
 _STANDARD_TAG = "tag:yaml.org,2002:"
 _TAGS = {None, "!", *(_STANDARD_TAG + t for t in ("str", "int", "float", "bool", "map", "seq"))}
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 Location = tuple[str | int, ...]
 
@@ -41,7 +35,7 @@ class Bare(str):
 class Node:
     line: int
     value: "str | list[Node] | dict[str, Node] | None"
-    weight: int = 16
+    weight: int = 16  # its size with aliases written out, for `_MAX_EXPANDED`
     # How a scalar was written.
     style: str = ""  # a quote, `|`, `>` or nothing
     is_tagged: bool = False
@@ -49,6 +43,7 @@ class Node:
     after: str = ""  # what follows an unquoted scalar: a comment, or a comma and the next character
 
     def plain(self) -> Any:
+        """Return the value as ordinary dictionaries, lists and strings."""
         if isinstance(self.value, dict):
             return {key: node.plain() for key, node in self.value.items()}
         if isinstance(self.value, list):
@@ -90,6 +85,7 @@ class Document:
         return self.origin or f"{self.path}:{line}"
 
     def complain(self, location: Location, problem: str) -> None:
+        """Record a problem with the value at `location`, for `raise_problems` to report."""
         self.problems.append((self.line(location), problem))
 
     def raise_problems(self) -> None:
@@ -113,7 +109,11 @@ def read(path: Path) -> Document:
         raise BadInput(
             f"{path}:1: the file is over 1 MiB; move code or data to `script` or `files`"
         )
-    return parse(path, decode(path, data))
+    try:
+        return parse(path, decode(data, errors="strict"))
+    except UnicodeDecodeError as error:
+        line = data[: error.start].count(b"\n") + 1
+        raise BadInput(f"{path}:{line}: this is not UTF-8 text; save the file as UTF-8") from error
 
 
 def parse(path: Path, text: str, origin: str | None = None) -> Document:
@@ -121,17 +121,6 @@ def parse(path: Path, text: str, origin: str | None = None) -> Document:
         return Document(path, _Builder(path, text).document(), text, origin=origin)
     except yaml.YAMLError as error:
         raise BadInput(_explain(path, text, error)) from error
-
-
-def decode(path: Path, data: bytes) -> str:
-    encoding = next((name for bom, name in _BOMS if data.startswith(bom)), "utf-8-sig")
-    if encoding == "utf-8-sig" and b"\0" in data[:2]:
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
-    try:
-        return data.decode(encoding).lstrip("\ufeff").rstrip("\x1a")
-    except UnicodeDecodeError as error:
-        line = data[: error.start].count(b"\n") + 1
-        raise BadInput(f"{path}:{line}: this is not UTF-8 text; save the file as UTF-8") from error
 
 
 def _explain(path: Path, text: str, error: yaml.YAMLError) -> str:

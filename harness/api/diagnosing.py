@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from harness.core.errors import BadInput
-from harness.core.files import is_vacant, write_atomically
+from harness.core.files import decode, is_vacant, write_atomically
 from harness.core.model.outcomes import Diagnosis, Imported
 from harness.intake import diagnose as diagnosing
 from harness.intake import reading, scenario, text
@@ -62,7 +62,7 @@ def _pasted(report: str) -> str:
         if "://" in report:
             fix = "nothing is fetched, so save the report's text in a file"
         raise BadInput(f"{name}: {error.strerror}; {fix}") from error
-    decoded = text.decode(data)
+    decoded = decode(data)
     if text.is_binary(decoded):
         raise BadInput(
             f"{name} is not text; paste the words of the report, not a picture or archive"

@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import accumulate
 
-from harness.core.files import decode as decode
 from harness.core.text import without_colour
 
 MAX_BYTES = 10 << 20

@@ -7,7 +7,6 @@ until that process has gone too, and so never shares a half-built stack or a GPU
 import contextlib
 import os
 from contextvars import ContextVar
-from functools import partial
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -22,14 +21,14 @@ def held() -> tuple[int, ...]:
 
 def take(until: contextlib.ExitStack, path: Path, wait: float = 0, mode: int | None = None) -> bool:
     """Lock a path until `until` closes. Return False if it stays busy for `wait` seconds."""
-    own: set[int] = set()
-    new_lock = partial(FileLock, path, on_acquired=own.add)
-    lock = new_lock() if mode is None else new_lock(mode=mode)
+    lock = FileLock(path) if mode is None else FileLock(path, mode=mode)
     try:
         lock.acquire(timeout=wait)
     except Timeout:
         return False
     until.callback(lock.release)
+    # The public way to get the descriptor, `on_acquired`, fails on a file system without flock.
+    own = set(filter(None, [lock._context.lock_file_fd]))
     _held.set(_held.get() | own)
     until.callback(lambda: _held.set(_held.get() - own))
     return True

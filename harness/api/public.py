@@ -72,9 +72,8 @@ class Report:
     folder: Path | None  # holds results.json; each cell's `log` is relative to it
     _results: Results = field(repr=False)
 
-    def render(
-        self, format: Literal["table", "json", "markdown", "html", "junit", "csv"] = "table"
-    ) -> str:
+    def render(self, format: str = "table") -> str:
+        """Return the report in any format that `--format` takes."""
         return formats.render(format, self._results, self.folder)
 
 

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from harness.reports import FORMATS
+
 if TYPE_CHECKING:
     from harness.core.context import Context
 
@@ -159,14 +161,14 @@ results_folder = click.option(
 metrics = click.option("--metrics", is_flag=True, help="Show each cell's time and peak memory.")
 
 
-REPORT_FORMATS = ("markdown", "html", "junit", "csv")
 reports = click.option(
     "--report",
     "reports",
     multiple=True,
     metavar="FILE",
     type=click.Path(path_type=Path),
-    help="Also write this .html, .md, .xml (JUnit), .csv, .json or .txt. Repeatable.",
+    help=f"Also write this file: {', '.join(f'{f.suffix} ({n})' for n, f in FORMATS.items())}. "
+    "Repeatable.",
 )
 baseline = click.option(
     "--baseline",
@@ -183,7 +185,7 @@ def formats(*more: str) -> Callable[[F], F]:
     return click.option(
         "--format",
         "output_format",
-        type=click.Choice(["table", "json", *more], case_sensitive=False),
+        type=click.Choice(list(dict.fromkeys(["table", "json", *more])), case_sensitive=False),
         default="table",
         show_default=True,
         help="How to print the result.",

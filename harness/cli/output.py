@@ -14,7 +14,6 @@ from harness.core.errors import BadInput, HarnessError
 from harness.core.files import check_replaceable, write_atomically
 from harness.core.model.result import Results
 from harness.reports import formats
-from harness.store import recognition
 
 if TYPE_CHECKING:
     from harness.core.model.outcomes import Outcome
@@ -59,7 +58,7 @@ def check_reports(paths: Sequence[Path]) -> None:
         existing = next(each for each in Path(os.path.realpath(path)).parents if each.exists())
         if path.is_dir() or not (existing.is_dir() and os.access(existing, os.W_OK)):
             raise BadInput(f"--report {path}: a file can't be written there")
-        is_own = partial(recognition.is_report, name)
+        is_own = partial(formats.is_report, name)
         check_replaceable(path, "a report", is_own, "give --report another name")
 
 

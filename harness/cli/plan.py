@@ -6,6 +6,7 @@ import click
 from harness.cli import options
 from harness.cli.predicting import for_another_machine
 from harness.cli.selection import Selecting, selecting, shard
+from harness.reports import FORMATS
 
 if TYPE_CHECKING:
     from harness.api import Selection
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
     help="With --format github, the most jobs.  [default: one for each stack, up to 256]",
 )
 @for_another_machine
-@options.formats(*options.REPORT_FORMATS, "github")
+@options.formats(*FORMATS, "github")
 @options.verbose
 @options.settings(*options.FOR_RESOLVING)
 def plan(

@@ -4,6 +4,7 @@ from pathlib import Path
 import click
 
 from harness.cli import options
+from harness.reports import FORMATS
 
 
 @click.command()
@@ -20,7 +21,7 @@ from harness.cli import options
 )
 @options.reports
 @options.metrics
-@options.formats(*options.REPORT_FORMATS)
+@options.formats(*FORMATS)
 def report(
     paths: tuple[Path, ...],
     baseline: Path | None,

@@ -8,6 +8,7 @@ from harness.cli import options
 from harness.cli.predicting import for_another_machine
 from harness.cli.selection import Selecting, selecting, shard
 from harness.core.errors import ExitCode
+from harness.reports import FORMATS
 
 if TYPE_CHECKING:
     from harness.api import Selection
@@ -37,7 +38,7 @@ if TYPE_CHECKING:
 @options.reports
 @options.metrics
 @for_another_machine
-@options.formats(*options.REPORT_FORMATS)
+@options.formats(*FORMATS)
 @options.verbose
 @options.settings(*options.FOR_BUILDING, "build_ahead")
 def run(

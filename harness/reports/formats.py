@@ -1,21 +1,22 @@
-"""Renders results in a format chosen by name. Most formats are imported only when used."""
+"""Renders and recognises the formats in `FORMATS`, importing each only when it is used."""
 
 from functools import partial
+from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 from harness.core.errors import BadInput
 from harness.core.model.result import Results
 from harness.core.text import inert, inert_json, likely_fix
-from harness.reports import table
-from harness.reports.source import Source
-from harness.store import format, logs
-from harness.store.recognition import BY_SUFFIX
+from harness.reports import FORMATS
+from harness.reports.source import Source, with_whole_log_paths
+from harness.store import logs
 
 if TYPE_CHECKING:
     from harness.core.model.outcomes import Outcome
 
-_LONGEST_LOG_FOLDER = 45  # leaves room for a log's own name within 80 columns
+BY_SUFFIX = {each.suffix: name for name, each in FORMATS.items()}
 
 
 def of_file(path: Path) -> str:
@@ -24,9 +25,9 @@ def of_file(path: Path) -> str:
     return BY_SUFFIX[path.suffix.lower()]
 
 
-def with_whole_log_paths(results: Results, folder: Path | None) -> Results:
-    fits = folder and len(str(folder)) <= _LONGEST_LOG_FOLDER
-    return logs.under(results, folder) if folder and fits else results
+def is_report(name: str, path: Path) -> bool:
+    """Return whether the file is a report of the harness in the named format."""
+    return bool(_module(name).recognises(path))
 
 
 def render(
@@ -36,30 +37,14 @@ def render(
 
     Log paths in the results are relative to `folder`.
     """
-    source = Source(results, partial(logs.read, folder), metrics)
-    match name:
-        case "table":
-            shown = with_whole_log_paths(results, folder)
-            return inert(table.render(shown, colour=colour, metrics=metrics))
-        case "json":
-            return inert_json(format.to_json(results))
-        case "markdown":
-            from harness.reports import issue
+    source = Source(results, partial(logs.read, folder), metrics, folder, colour)
+    return inert(_module(name).render(source))
 
-            return inert(issue.render(source))
-        case "html":
-            from harness.reports import page
 
-            return page.render(source)
-        case "junit":
-            from harness.reports import junit
-
-            return junit.render(source)
-        case "csv":
-            from harness.reports import spreadsheet
-
-            return spreadsheet.render(source)
-    raise BadInput(f"unknown format `{name}`; {likely_fix(name, BY_SUFFIX.values())}")
+def _module(name: str) -> ModuleType:
+    if name not in FORMATS:
+        raise BadInput(f"unknown format `{name}`; {likely_fix(name, FORMATS)}")
+    return import_module(f"harness.reports.{FORMATS[name].module}")
 
 
 def render_outcome(
@@ -67,6 +52,7 @@ def render_outcome(
 ) -> str:
     from harness.core.model.outcomes import Bundle, Triage
     from harness.reports import bisect, bundle, triage
+    from harness.store import format
 
     if name == "json":
         return inert_json(format.outcome_to_json(outcome, results))

@@ -19,6 +19,7 @@ from harness.reports import (
     table,
 )
 from harness.reports.markdown import code
+from harness.reports.signature import starts_with
 from harness.reports.source import Source
 from harness.verdicts import gate
 from harness.verdicts.summary import by_scenario, summarise
@@ -42,6 +43,8 @@ _HEADLINE_SYMBOLS = {
     ExitCode.UNEXPECTED: _SYMBOLS[Verdict.REPRODUCED],
     ExitCode.INCOMPLETE: _SYMBOLS[Verdict.ERROR],
 }
+
+recognises = starts_with(r"(\W \*\*|- `|### `|No cells\.).*\nMade by `harness` [^\n]*\s*\Z")
 
 
 def render(source: Source) -> str:

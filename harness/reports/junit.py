@@ -13,6 +13,7 @@ from harness.core.model.result import FAILING, CellResult, Results
 from harness.core.model.verdict import Verdict
 from harness.core.text import axes_text, inert_markup, one_line, printable
 from harness.reports import gate_status, rerun, suite, suite_tables
+from harness.reports.signature import starts_with
 from harness.reports.source import Source
 from harness.verdicts import gate
 from harness.verdicts.expectations import is_unexpected
@@ -24,6 +25,8 @@ _LONGEST_NAME = 1000
 _COUNTED = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 # Jenkins and GitLab publish the file that such a line in a test's output names.
 _ATTACHMENT = re.compile(r"\[\[(?=(ATTACHMENT|PROPERTY)\|)", re.IGNORECASE)
+
+recognises = starts_with(r'<\?xml [^>]*>\s*<testsuites name="harness"')
 
 
 def render(source: Source) -> str:

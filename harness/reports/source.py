@@ -2,8 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 from harness.core.model.result import CellResult, Results
+from harness.store import logs
+
+_LONGEST_LOG_FOLDER = 45  # leaves room for a log's own name within 80 columns
 
 
 @dataclass(frozen=True)
@@ -13,3 +17,11 @@ class Source:
     # there is no log.
     log: Callable[[CellResult, int], str] = lambda cell, most_bytes: ""
     metrics: bool = False  # also show metrics for scenarios that define none
+    folder: Path | None = None  # what the logs' paths are relative to
+    colour: bool = False
+
+
+def with_whole_log_paths(results: Results, folder: Path | None) -> Results:
+    """Return the results with `folder` before each log's path, unless that would be too long."""
+    fits = len(str(folder)) <= _LONGEST_LOG_FOLDER
+    return logs.under(results, folder) if folder and fits else results

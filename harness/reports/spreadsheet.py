@@ -7,8 +7,9 @@ from collections import Counter
 
 from harness.core.model.axes import STACK_AXES
 from harness.core.model.result import CellResult, Results
-from harness.core.text import inert, one_line
+from harness.core.text import one_line
 from harness.reports import gate_status, suite
+from harness.reports.signature import starts_with
 from harness.reports.source import Source
 
 _LONGEST = 2000
@@ -17,6 +18,8 @@ _FORMULA = re.compile(r"""(?:^|(?<=;))(?=[\s"]*[-=+@\uff0b\uff0d\uff1d\uff20])""
 _NUMBER = re.compile(r"-\d+(\.\d+)?([eE][-+]?\d+)?")
 
 _Row = dict[str, object]
+
+recognises = starts_with(r"scenario,id,([^\n]*,)?verdict,reason\b")
 
 
 def render(source: Source) -> str:
@@ -30,7 +33,7 @@ def render(source: Source) -> str:
     for each in groups:
         row = {name: value for group in each for name, value in group.items()}
         writer.writerow(_as_text(row.get(name)) for name in columns)
-    return inert(text.getvalue())
+    return text.getvalue()
 
 
 def _groups(results: Results, cell: CellResult) -> tuple[_Row, ...]:

@@ -1,7 +1,10 @@
 """Renders the HTML report as one self-contained file."""
 
 from harness.reports.page import data, document, overview
+from harness.reports.signature import starts_with
 from harness.reports.source import Source
+
+recognises = starts_with(r'<!doctype html>.*?<p class="eyebrow">harness (report|plan)</p>')
 
 
 def render(source: Source) -> str:

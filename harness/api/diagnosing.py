@@ -3,7 +3,8 @@
 import shlex
 import sys
 from pathlib import Path
-from typing import BinaryIO
+
+import click
 
 from harness.core.errors import BadInput
 from harness.core.files import is_vacant, write_atomically
@@ -49,19 +50,18 @@ def _name(report: str) -> str:
 
 def _pasted(report: str) -> str:
     name = _name(report)
+    if report == STANDARD_INPUT and sys.stdin is None:
+        raise BadInput("standard input is closed; name the report's file")
     try:
-        if report != STANDARD_INPUT:
-            with open(report, "rb") as file:
-                data = _limited(file, name)
-        elif sys.stdin is None:
-            raise BadInput("standard input is closed; name the report's file")
-        else:
-            data = _limited(sys.stdin.buffer, name)
+        with click.open_file(report, "rb") as file:
+            data = file.read(text.MAX_BYTES + 1)
     except OSError as error:
         fix = "name a file that holds the report's text, or - for standard input"
         if "://" in report:
             fix = "nothing is fetched, so save the report's text in a file"
         raise BadInput(f"{name}: {error.strerror}; {fix}") from error
+    if len(data) > text.MAX_BYTES:
+        raise BadInput(f"{name} is over 10 MiB; keep the error and the lines around it")
     decoded = text.decode(data)
     if text.is_binary(decoded):
         raise BadInput(
@@ -71,10 +71,3 @@ def _pasted(report: str) -> str:
     if not pasted.strip():
         raise BadInput(f"{name} is empty; paste the error and the versions into it")
     return pasted
-
-
-def _limited(file: BinaryIO, name: str) -> bytes:
-    data = file.read(text.MAX_BYTES + 1)
-    if len(data) > text.MAX_BYTES:
-        raise BadInput(f"{name} is over 10 MiB; keep the error and the lines around it")
-    return data

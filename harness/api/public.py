@@ -8,18 +8,16 @@ from typing import Literal, TypedDict, TypeVar, get_args
 
 from typing_extensions import Unpack
 
-from harness.api import operations
+from harness.api import operations, predicting
 from harness.api.operations import Execution
 from harness.api.reporting import Gates
 from harness.api.selection import Selection, load_file
-from harness.catalog import support
 from harness.core.context import Context
 from harness.core.errors import BadInput
 from harness.core.model.axes import Device
 from harness.core.model.outcomes import Bisection, Boundary
 from harness.core.model.result import CellResult, Results
 from harness.core.model.scenario import Scenario
-from harness.core.model.support import Machine
 from harness.core.progress import Progress
 from harness.core.settings import NAMES, settings_of
 from harness.core.text import likely_fix
@@ -78,17 +76,16 @@ class Report:
 
 
 @dataclass(frozen=True)
-class BisectReport:
+class BisectReport(Report):
+    """The boundaries that a bisection found, and the cells that it ran."""
+
+    folder: Path
     status: Literal["found", "range", "none", "waiting"]
     boundaries: tuple[Boundary, ...]
-    cells: tuple[CellResult, ...]
-    summary: str
-    exit_code: int
-    folder: Path
     _found: Bisection = field(repr=False)
-    _results: Results = field(repr=False)
 
-    def render(self, format: Literal["table", "json", "markdown"] = "table") -> str:
+    def render(self, format: str = "table") -> str:
+        """Return the report as `table`, `json` or `markdown`."""
         name = _one_of("format", format, ("table", "json", "markdown"))
         return formats.render_outcome(name, self._found, self._results, None)
 
@@ -113,7 +110,7 @@ def plan(
     context = _context(common)
     selection = _selection(scenario, common, shard=shard)
     return _report(
-        operations.plan(context, selection, _machine_to_predict_for(for_gpu, for_driver)), None
+        operations.plan(context, selection, predicting.machine(for_gpu, for_driver)), None
     )
 
 
@@ -148,7 +145,7 @@ def run(
         resume,
         Options(_count("jobs", jobs), control),
         Gates(Path(baseline) if baseline else None, require_gpu),
-        _machine_to_predict_for(for_gpu, for_driver),
+        predicting.machine(for_gpu, for_driver),
     )
     results, folder = operations.run(context, selection, how)
     if context.processes.stop.is_set():
@@ -185,16 +182,8 @@ def bisect(
     )
     selection = _selection(scenario, common, repeat=repeat)
     found, results, folder = operations.bisect(context, selection, how, question)
-    return BisectReport(
-        found.status,
-        found.boundaries,
-        results.cells,
-        found.summary,
-        int(found.exit_code),
-        folder,
-        found,
-        results,
-    )
+    shared = (results.cells, found.summary, int(found.exit_code), folder, results)
+    return BisectReport(*shared, found.status, found.boundaries, found)
 
 
 def _report(results: Results, folder: Path | None) -> Report:
@@ -229,10 +218,6 @@ def _selection(
         pass_env=_listed(common.get("pass_env", ())),
         trust=common.get("trust", False),
     )
-
-
-def _machine_to_predict_for(gpu: str | None, driver: str | None) -> Machine | None:
-    return None if gpu is None and driver is None else support.machine(gpu, driver)
 
 
 def _machines(runtime: str, gpus: str, hosts: Sequence[str]) -> Machines:

@@ -108,8 +108,13 @@ def _why_kept(baseline: Path, results: Results) -> str | None:
 
 def report(paths: Sequence[Path], gates: Gates, out: Path | None = None) -> tuple[Results, Path]:
     """Merge saved results. Return them, and the folder that their logs' paths are relative to."""
-    if out:
-        _keep_apart(paths, out)
+    for path in paths:
+        # The next merge would take these results for a shard's, or read them instead of all shards.
+        if out and _would_be_among(path, out):
+            raise BadInput(
+                f"--out {out}: the next `harness report {path}` would read these results again, "
+                f"as if they were new; choose a folder outside {path}"
+            )
     runs, source = _read([_latest(file) for path in paths for file in _files(path)])
     runs = [replace(run, requires_gpu=run.requires_gpu or gates.requires_gpu) for run in runs]
     results = merge(runs)
@@ -121,19 +126,6 @@ def report(paths: Sequence[Path], gates: Gates, out: Path | None = None) -> tupl
         known = None if results.partial else matrix
         results = merge([compared(run, baseline, known) for run in runs])
     return (_copied(results, source, out, gates), out) if out else (results, source)
-
-
-def _keep_apart(paths: Sequence[Path], out: Path) -> None:
-    """Raise `BadInput` if `out` is in a folder of runs that `paths` names.
-
-    The next merge would take the merged results for a shard's, or read them instead of all shards.
-    """
-    for path in paths:
-        if _would_be_among(path, out):
-            raise BadInput(
-                f"--out {out}: the next `harness report {path}` would read these results again, "
-                f"as if they were new; choose a folder outside {path}"
-            )
 
 
 def _would_be_among(path: Path, out: Path) -> bool:

@@ -4,42 +4,28 @@ import atexit
 import gc
 import io
 import sys
+from importlib import import_module
 from typing import Any
 
 import click
 
 from harness import __version__
 from harness.cli import signals, streams
-from harness.cli.bisect import bisect
-from harness.cli.build import build
-from harness.cli.cache import cache
-from harness.cli.completion import attach, completion
-from harness.cli.diagnose import diagnose
-from harness.cli.doctor import doctor
-from harness.cli.export import export
-from harness.cli.import_report import import_report
-from harness.cli.init import init
-from harness.cli.inspect import inspect
-from harness.cli.lock import lock
-from harness.cli.plan import plan
-from harness.cli.render import render
-from harness.cli.report import report
-from harness.cli.run import run
-from harness.cli.schema import schema
-from harness.cli.shell import shell
-from harness.cli.triage import triage
+from harness.cli.completion import attach
 from harness.core.errors import BadInput, ExitCode, HarnessError
 
-
-def _collect_less() -> None:
-    """Run the garbage collector less often, since most objects belong to modules and stay alive."""
-    gc.set_threshold(25_000)
-    atexit.register(gc.freeze)
+# Each is a module of this package, with a command of the same name.
+_COMMANDS = (
+    *("bisect", "build", "cache", "completion", "diagnose", "doctor", "export", "import_report"),
+    *("init", "inspect", "lock", "plan", "render", "report", "run", "schema", "shell", "triage"),
+)
 
 
 class _Harness(click.Group):
     def main(self, *arguments: Any, **keywords: Any) -> Any:
-        _collect_less()
+        # Run the garbage collector less often, since most objects belong to modules and stay alive.
+        gc.set_threshold(25_000)
+        atexit.register(gc.freeze)
         streams.survive_closing()
         return super().main(*arguments, **keywords)
 
@@ -74,10 +60,7 @@ class _Harness(click.Group):
 
 @click.group(
     cls=_Harness,
-    commands=[
-        *(bisect, build, cache, completion, diagnose, doctor, export, import_report, init),
-        *(inspect, lock, plan, render, report, run, schema, shell, triage),
-    ],
+    commands=[getattr(import_module(f"harness.cli.{name}"), name) for name in _COMMANDS],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="harness")

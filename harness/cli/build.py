@@ -1,4 +1,3 @@
-import sys
 from typing import TYPE_CHECKING
 
 import click
@@ -7,7 +6,7 @@ from harness.cli import options
 from harness.cli.selection import Selecting, selecting, shard
 
 if TYPE_CHECKING:
-    from harness.api import Selection
+    from harness.api.selection import Selection
     from harness.runtimes.choose import Machines
 
 
@@ -25,12 +24,11 @@ def build(
 
     With --registry and --push, other machines then have nothing to build.
     """
-    from harness import api
-    from harness.cli.output import show
-    from harness.verdicts.gate import exit_code
+    from harness.api import operations
+    from harness.cli import output
 
     context = options.context_of(settings)
-    results = api.build(context, selection, machines)
+    results = operations.build(context, selection, machines)
     context.progress.say("")
-    show(results, output_format)
-    sys.exit(exit_code(results))
+    output.show(results, output_format)
+    output.exit_as_gated(results)

@@ -22,12 +22,10 @@ def diagnose(report: str, output_format: str) -> None:
     REPORT is a file of its text, or - for standard input. Nothing is run or fetched.
     """
     from harness.api import diagnosing
-    from harness.cli.output import in_colour, write
+    from harness.cli import output
     from harness.reports import diagnosis
 
     announce(report)
     found = diagnosing.diagnose(report)
-    if output_format == "json":
-        write(diagnosis.as_json(found))
-    else:
-        write(diagnosis.render(found, colour=in_colour()), for_people=True)
+    text = diagnosis.render(found, colour=output.in_colour())
+    output.show_text_or_json(output_format, text, diagnosis.as_json(found))

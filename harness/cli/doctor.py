@@ -33,7 +33,8 @@ if TYPE_CHECKING:
 )
 @options.output_format
 @options.verbose
-@options.settings(*options.FOR_BUILDING)
+# The doctor checks this machine's own platform. The other settings apply to what --download builds.
+@options.settings(*(name for name in options.FOR_BUILDING if name != "platform"))
 def doctor(
     machines: "Machines",
     interpreter: str | None,
@@ -44,8 +45,7 @@ def doctor(
     **settings: str | None,
 ) -> None:
     """Check this machine's driver, engines, disk and environment, and name each fault's fix."""
-    from harness.cli.output import in_colour, write
-    from harness.core.text import inert, inert_json
+    from harness.cli import output
     from harness.doctor.examine import Question, examine
     from harness.reports import doctor as report
 
@@ -56,10 +56,8 @@ def doctor(
     python = sys.executable if interpreter is None else _program(interpreter)
     question = Question(machines, python, download or require_gpu, timeout)
     doctor_report = examine(options.context_of(settings), question)
-    if output_format == "json":
-        write(inert_json(report.as_json(doctor_report)))
-    else:
-        write(inert(report.render(doctor_report, colour=in_colour())), for_people=True)
+    text = report.render(doctor_report, colour=output.in_colour())
+    output.show_text_or_json(output_format, text, report.as_json(doctor_report))
     sys.exit(ExitCode.INCOMPLETE if require_gpu and not doctor_report.ready else ExitCode.DONE)
 
 

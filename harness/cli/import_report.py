@@ -10,7 +10,7 @@ from harness.cli.diagnose import announce, report_argument
 @report_argument
 @click.option(
     "--out",
-    type=click.Path(path_type=Path),
+    type=options.PATH,
     default="scenario.yaml",
     show_default=True,
     metavar="SCENARIO",
@@ -24,12 +24,10 @@ def import_report(report: str, out: Path, force: bool, output_format: str) -> No
     REPORT is a file of its text, or - for standard input. Nothing is run or fetched.
     """
     from harness.api import diagnosing
-    from harness.cli.output import in_colour, write
+    from harness.cli import output
     from harness.reports import diagnosis
 
     announce(report)
     imported = diagnosing.import_report(report, out, force=force)
-    if output_format == "json":
-        write(diagnosis.imported_as_json(imported, out))
-    else:
-        write(diagnosis.render_imported(imported, out, colour=in_colour()), for_people=True)
+    text = diagnosis.render_imported(imported, out, colour=output.in_colour())
+    output.show_text_or_json(output_format, text, diagnosis.imported_as_json(imported, out))

@@ -9,7 +9,7 @@ from harness.core.errors import BadInput
 
 
 @click.command()
-@click.argument("path", default="scenario.yaml", type=click.Path(path_type=Path))
+@click.argument("path", default="scenario.yaml", type=options.PATH)
 @click.option(
     "--from",
     "source",

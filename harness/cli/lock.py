@@ -1,5 +1,3 @@
-import json
-import sys
 from pathlib import Path
 
 import click
@@ -8,14 +6,12 @@ from harness.cli import options
 
 
 @click.command()
-@click.argument(
-    "scenarios", nargs=-1, required=True, metavar="SCENARIO...", type=click.Path(path_type=Path)
-)
+@click.argument("scenarios", nargs=-1, required=True, metavar="SCENARIO...", type=options.PATH)
 @click.option("--upgrade", is_flag=True, help="Resolve every stack afresh.")
 @click.option(
     "--out",
     metavar="FILE",
-    type=click.Path(path_type=Path),
+    type=options.PATH,
     help="Where to write.  [default: NAME.lock.json, beside the scenario]",
 )
 @options.output_format
@@ -32,19 +28,15 @@ def lock(
 
     Stacks that the lock file has already stay as they are.
     """
-    from harness import api
-    from harness.cli.output import show
-    from harness.core.text import inert_json
-    from harness.store.format import to_json
-    from harness.verdicts.gate import exit_code
+    from harness.api import locking
+    from harness.cli import output
+    from harness.reports import results_json, table
 
     context = options.context_of(settings)
-    results, files = api.lock(context, scenarios, out, upgrade=upgrade)
-    if output_format == "json":
-        document = json.loads(to_json(results)) | {"files": list(map(str, files))}
-        click.echo(inert_json(json.dumps(document, indent=2)))
-    else:
-        show(results, output_format)
+    results, files = locking.lock(context, scenarios, out, upgrade=upgrade)
+    text = table.render(results, colour=output.in_colour())
+    document = results_json.with_keys(results, files=list(map(str, files)))
+    output.show_text_or_json(output_format, text, document)
     for file in files:
         context.progress.say(f"Wrote {file}")
-    sys.exit(exit_code(results))
+    output.exit_as_gated(results)

@@ -14,9 +14,12 @@ if TYPE_CHECKING:
     from harness.core.context import Context
 
 F = TypeVar("F", bound=Callable[..., Any])
+Decorator = Callable[[Any], Any]
+
+PATH = click.Path(path_type=Path)
 
 
-def together(*options: Callable[[F], F]) -> Callable[[F], F]:
+def together(*options: Decorator) -> Callable[[F], F]:
     def decorate(command: F) -> F:
         for option in reversed(options):
             command = option(command)
@@ -25,18 +28,18 @@ def together(*options: Callable[[F], F]) -> Callable[[F], F]:
     return decorate
 
 
-def _setting(name: str, metavar: str, help: str) -> Callable[[F], F]:
+def _setting(name: str, metavar: str, help: str) -> Decorator:
     variable = "HARNESS_" + name.upper().replace("-", "_")
     return click.option(f"--{name}", metavar=metavar, envvar=variable, show_envvar=True, help=help)
 
 
-def _switch(name: str, help: str) -> Callable[[F], F]:
+def _switch(name: str, help: str, *, default: bool = True) -> Decorator:
     variable = "HARNESS_" + name.upper().replace("-", "_")
     flags = f"--{name}/--no-{name}"
-    return click.option(flags, default=True, envvar=variable, show_envvar=True, help=help)
+    return click.option(flags, default=default, envvar=variable, show_envvar=True, help=help)
 
 
-home: Callable[[Any], Any] = _setting("home", "DIR", "Where caches and runs are kept.")
+home = _setting("home", "DIR", "Where caches and runs are kept.")
 _this_machine: list[Callable[[Any], Any]] = [
     click.option(
         "--runtime",
@@ -72,7 +75,7 @@ _other_machines: list[Callable[[Any], Any]] = [
 ]
 
 
-def machines(*, remote: bool) -> Callable[[Callable[..., None]], Callable[..., None]]:
+def machines(*, remote: bool) -> Decorator:
     """Return a decorator that adds the options for where cells run, passed on as `machines`."""
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
@@ -86,15 +89,12 @@ def machines(*, remote: bool) -> Callable[[Callable[..., None]], Callable[..., N
             request = SlurmRequest(*slurm) if given.pop("slurm", False) or any(slurm) else None
             command(machines=Machines(runtime, gpus, hosts, request), **given)
 
-        decorated: Callable[..., None] = placed
-        for option in reversed([*_this_machine, *(_other_machines if remote else ())]):
-            decorated = option(decorated)
-        return decorated
+        return together(*_this_machine, *(_other_machines if remote else ()))(placed)
 
     return decorate
 
 
-_SETTINGS: dict[str, Callable[[Any], Any]] = {
+_SETTINGS: dict[str, Decorator] = {
     "home": home,
     "platform": _setting("platform", "NAME", "The stacks' machine: x86_64 (default) or aarch64."),
     "pytorch_index": _setting("pytorch-index", "URL", "A mirror of PyTorch's wheel index."),
@@ -115,12 +115,7 @@ _SETTINGS: dict[str, Callable[[Any], Any]] = {
     "registry": _setting(
         "registry", "REPOSITORY", "Pull stacks' images from here, where it has them."
     ),
-    "push": click.option(
-        "--push/--no-push",
-        envvar="HARNESS_PUSH",
-        show_envvar=True,
-        help="Push the images that the registry lacks.",
-    ),
+    "push": _switch("push", "Push the images that the registry lacks.", default=False),
     "cache_limit": _setting(
         "cache-limit", "SIZE", "Remove the stacks used longest ago to stay under this."
     ),
@@ -136,44 +131,47 @@ def settings(*names: str) -> Callable[[F], F]:
     return together(*(_SETTINGS[name] for name in names))
 
 
-def verbose(command: Callable[..., None]) -> Callable[..., None]:
-    @click.option(
-        "--verbose",
-        "-v",
-        count=True,
-        help="Show each command that the harness runs. -vv also shows why it chose each stack.",
-    )
-    @functools.wraps(command)
-    def logged(verbose: int, **given: Any) -> None:
-        if verbose:
-            from harness.core import logs
+def _show_logs(ctx: click.Context, option: click.Parameter, level: int) -> None:
+    if level:
+        from harness.core import logs
 
-            logs.show(verbose)
-        command(**given)
-
-    return logged
+        logs.show(level)
 
 
+verbose = click.option(
+    "--verbose",
+    "-v",
+    count=True,
+    expose_value=False,
+    callback=_show_logs,
+    help="Show each command that the harness runs. -vv also shows why it chose each stack.",
+)
+for_another_machine: Decorator = together(
+    click.option(
+        "--for-gpu", metavar="NAME", help='Predict support on this GPU: "RTX 3090", A100, sm_86.'
+    ),
+    click.option(
+        "--for-driver", metavar="VERSION", help="Predict support on this driver: 535 or 535.104.05."
+    ),
+)
 repeat = click.option("--repeat", type=click.IntRange(min=1), help="Attempts for each cell.")
 results_folder = click.option(
-    "--out", metavar="DIR", type=click.Path(path_type=Path), help="Where results.json and logs go."
+    "--out", metavar="DIR", type=PATH, help="Where results.json and logs go."
 )
 metrics = click.option("--metrics", is_flag=True, help="Show each cell's time and peak memory.")
-
-
+_KINDS_OF_FILE = ", ".join(f"{each.suffix} ({name})" for name, each in FORMATS.items())
 reports = click.option(
     "--report",
     "reports",
     multiple=True,
     metavar="FILE",
-    type=click.Path(path_type=Path),
-    help=f"Also write this file: {', '.join(f'{f.suffix} ({n})' for n, f in FORMATS.items())}. "
-    "Repeatable.",
+    type=PATH,
+    help=f"Also write this file: {_KINDS_OF_FILE}. Repeatable.",
 )
 baseline = click.option(
     "--baseline",
     metavar="RESULTS",
-    type=click.Path(path_type=Path),
+    type=PATH,
     help="Exit 1 where an answer differs from these, and 3 where one is lost.",
 )
 require_gpu = click.option(
@@ -181,7 +179,8 @@ require_gpu = click.option(
 )
 
 
-def formats(*more: str) -> Callable[[F], F]:
+def formats(*more: str) -> Decorator:
+    """Return the option `--format`, which takes `table`, `json` and the formats in `more`."""
     return click.option(
         "--format",
         "output_format",
@@ -192,9 +191,7 @@ def formats(*more: str) -> Callable[[F], F]:
     )
 
 
-def output_format(command: F) -> F:
-    decorate: Callable[[F], F] = formats()
-    return decorate(command)
+output_format = formats()
 
 
 def context_of(given: Mapping[str, Any]) -> "Context":

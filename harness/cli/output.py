@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 import click
 
@@ -13,7 +13,9 @@ from harness.cli import signals
 from harness.core.errors import BadInput, HarnessError
 from harness.core.files import check_replaceable, write_atomically
 from harness.core.model.result import Results
+from harness.core.text import inert, inert_json
 from harness.reports import formats
+from harness.verdicts import gate
 
 if TYPE_CHECKING:
     from harness.core.model.outcomes import Outcome
@@ -33,16 +35,27 @@ def show(
         text = formats.render(output_format, results, folder, metrics=metrics, colour=colour)
     else:
         text = formats.render_outcome(output_format, outcome, results, folder, colour=colour)
-    write(text, for_people=output_format == "table")
+    _write(text, for_people=output_format == "table")
     if folder and output_format != "json":
         click.echo(f"\nResults and logs are in {folder}", err=True)
+
+
+def show_text_or_json(output_format: str, text: str, document: str) -> None:
+    """Print a command's text or its JSON document, safe for a CI job's log."""
+    is_json = output_format == "json"
+    _write(inert_json(document) if is_json else inert(text), for_people=not is_json)
+
+
+def exit_as_gated(results: Results) -> NoReturn:
+    """Exit with the code that the results and their gates decide."""
+    sys.exit(gate.exit_code(results))
 
 
 def in_colour() -> bool:
     return sys.stdout.isatty() and not os.environ.get("NO_COLOR")
 
 
-def write(text: str, *, for_people: bool = False) -> None:
+def _write(text: str, *, for_people: bool) -> None:
     """Print text in the terminal's encoding if it is `for_people`, and otherwise in UTF-8."""
     if for_people:
         encoding = sys.stdout.encoding or "utf-8"

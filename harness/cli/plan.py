@@ -1,16 +1,13 @@
-import sys
 from typing import TYPE_CHECKING
 
 import click
 
 from harness.cli import options
-from harness.cli.predicting import for_another_machine
 from harness.cli.selection import Selecting, selecting, shard
 from harness.reports import FORMATS
 
 if TYPE_CHECKING:
-    from harness.api import Selection
-    from harness.core.model.support import Machine
+    from harness.api.selection import Selection
 
 
 @click.command(cls=Selecting)
@@ -22,14 +19,15 @@ if TYPE_CHECKING:
     metavar="N",
     help="With --format github, the most jobs.  [default: one for each stack, up to 256]",
 )
-@for_another_machine
+@options.for_another_machine
 @options.formats(*FORMATS, "github")
 @options.verbose
 @options.settings(*options.FOR_RESOLVING)
 def plan(
     selection: "Selection",
     shards: int | None,
-    predict_for: "Machine | None",
+    for_gpu: str | None,
+    for_driver: str | None,
     output_format: str,
     **settings: str | None,
 ) -> None:
@@ -37,20 +35,20 @@ def plan(
 
     --format github prints a GitHub Actions matrix, with a `shard` for each job.
     """
-    from harness import api
-    from harness.cli.output import show
+    from harness.api import operations, predicting
+    from harness.cli import output
     from harness.reports import workflow
-    from harness.verdicts.gate import exit_code
 
+    predict_for = predicting.machine(for_gpu, for_driver)
     if selection.shard if output_format == "github" else shards:
         raise click.UsageError("--shards N goes with --format github, and --shard I/N without it.")
     if output_format == "github" and predict_for:
         raise click.UsageError("--format github has no place for --for-gpu or --for-driver.")
     context = options.context_of(settings)
     if output_format == "github":
-        jobs = api.split(context, selection, shards or workflow.MOST_JOBS)
+        jobs = operations.split(context, selection, shards or workflow.MOST_JOBS)
         click.echo(workflow.matrix(jobs), nl=False)
         return
-    results = api.plan(context, selection, predict_for)
-    show(results, output_format)
-    sys.exit(exit_code(results))
+    results = operations.plan(context, selection, predict_for)
+    output.show(results, output_format)
+    output.exit_as_gated(results)

@@ -1,4 +1,3 @@
-import sys
 from pathlib import Path
 
 import click
@@ -8,16 +7,11 @@ from harness.reports import FORMATS
 
 
 @click.command()
-@click.argument(
-    "paths", nargs=-1, required=True, metavar="RESULTS...", type=click.Path(path_type=Path)
-)
+@click.argument("paths", nargs=-1, required=True, metavar="RESULTS...", type=options.PATH)
 @options.baseline
 @options.require_gpu
 @click.option(
-    "--out",
-    metavar="DIR",
-    type=click.Path(path_type=Path),
-    help="Save the merged results and their logs here.",
+    "--out", metavar="DIR", type=options.PATH, help="Save the merged results and their logs here."
 )
 @options.reports
 @options.metrics
@@ -35,17 +29,16 @@ def report(
 
     Each of RESULTS is a results.json, the folder that holds one, or a folder of such folders.
     """
-    from harness import api
-    from harness.cli.output import check_reports, show_and_report
+    from harness.api import reporting
+    from harness.cli import output
     from harness.core.progress import Progress
     from harness.reports import gate_status
-    from harness.verdicts.gate import exit_code
 
-    check_reports(reports)
-    gates = api.Gates(baseline, require_gpu)
-    results, folder = api.report(paths, gates, out)
+    output.check_reports(reports)
+    gates = reporting.Gates(baseline, require_gpu)
+    results, folder = reporting.report(paths, gates, out)
     for warning in gate_status.warnings(results) if output_format != "table" else ():
         Progress().say(warning)
     to_write = gates.reports_to_write(reports, results, Progress())
-    show_and_report(results, output_format, folder, to_write, metrics)
-    sys.exit(exit_code(results))
+    output.show_and_report(results, output_format, folder, to_write, metrics)
+    output.exit_as_gated(results)

@@ -5,14 +5,12 @@ from typing import TYPE_CHECKING
 import click
 
 from harness.cli import options
-from harness.cli.predicting import for_another_machine
 from harness.cli.selection import Selecting, selecting, shard
 from harness.core.errors import ExitCode
 from harness.reports import FORMATS
 
 if TYPE_CHECKING:
-    from harness.api import Selection
-    from harness.core.model.support import Machine
+    from harness.api.selection import Selection
     from harness.runtimes.choose import Machines
 
 
@@ -37,7 +35,7 @@ if TYPE_CHECKING:
 @options.results_folder
 @options.reports
 @options.metrics
-@for_another_machine
+@options.for_another_machine
 @options.formats(*FORMATS)
 @options.verbose
 @options.settings(*options.FOR_BUILDING, "build_ahead")
@@ -52,7 +50,8 @@ def run(
     out: Path | None,
     reports: tuple[Path, ...],
     metrics: bool,
-    predict_for: "Machine | None",
+    for_gpu: str | None,
+    for_driver: str | None,
     output_format: str,
     **settings: str | None,
 ) -> None:
@@ -60,17 +59,18 @@ def run(
 
     With no scenario file: harness run --torch 1.2.0,1.13.1 -- python train.py
     """
-    from harness import api
+    from harness.api import operations, predicting, reporting
     from harness.cli.output import check_reports, show_and_report
     from harness.running.cell import Options
     from harness.verdicts.gate import exit_code
 
+    predict_for = predicting.machine(for_gpu, for_driver)
     check_reports(reports)
     context = options.context_of(settings)
-    gates = api.Gates(baseline, require_gpu)
+    gates = reporting.Gates(baseline, require_gpu)
     each_cell = Options(jobs, control=not no_control)
-    how = api.Execution(machines, out, resume, each_cell, gates, predict_for, reports)
-    results, folder = api.run(context, selection, how)
+    how = operations.Execution(machines, out, resume, each_cell, gates, predict_for, reports)
+    results, folder = operations.run(context, selection, how)
     context.progress.say("")
     to_write = gates.reports_to_write(reports, results, context.progress)
     show_and_report(results, output_format, folder, to_write, metrics)

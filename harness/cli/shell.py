@@ -13,24 +13,19 @@ if TYPE_CHECKING:
 
 
 @click.command(cls=Sectioned)
-@click.argument("scenario", type=click.Path(path_type=Path))
+@click.argument("scenario", type=options.PATH)
 @options.together(*which_cells, *access)
 @click.argument("command", nargs=-1, metavar="[-- COMMAND...]")
 @options.machines(remote=True)
 @options.verbose
 @options.settings(*options.FOR_BUILDING)
-def shell(
-    scenario: Path,
-    command: tuple[str, ...],
-    machines: "Machines",
-    **given: Any,
-) -> None:
+def shell(scenario: Path, command: tuple[str, ...], machines: "Machines", **given: Any) -> None:
     """Open a shell in one cell, or run a command there.
 
     It has the cell's stack, files, variables and GPU. Choose the cell with --only.
     """
-    from harness import api
+    from harness.api import operations
 
     selection = selection_of([scenario], None, given)
     context = options.context_of(given)
-    sys.exit(api.shell(context, selection, api.Execution(machines), command))
+    sys.exit(operations.shell(context, selection, operations.Execution(machines), command))

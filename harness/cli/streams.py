@@ -5,44 +5,32 @@ import io
 import os
 import stat
 import sys
-from typing import Any
+from typing import Any, TextIO
 
 
-class _Output(io.RawIOBase):
+class _Output(io.FileIO):
     """Drops what is written once the pipe or the terminal has closed."""
 
-    def __init__(self, stream: Any, holds_the_result: bool) -> None:
-        self._raw: io.RawIOBase = getattr(stream.buffer, "raw", stream.buffer)
-        self._holds_the_result = holds_the_result
-        self._is_terminal = stat.S_ISCHR(os.fstat(stream.fileno()).st_mode)
+    def __init__(self, descriptor: int) -> None:
+        super().__init__(descriptor, "w", closefd=False)
+        self._is_terminal = stat.S_ISCHR(os.fstat(descriptor).st_mode)
         self._has_failed = False
 
-    def write(self, data: Any) -> int | None:
+    def write(self, data: Any) -> int:
         if not self._has_failed:
             try:
-                return self._raw.write(data)
+                return super().write(data)
             except OSError as error:
                 self._has_failed = True
                 # A result that a full disk has cut short must not pass for a whole one.
-                if self._holds_the_result and not self._means_closed(error):
+                if self.fileno() == 1 and not self._means_closed(error):
                     raise
         return len(data)
 
     def _means_closed(self, error: OSError) -> bool:
-        if isinstance(error, ConnectionError):
-            return True
         # Windows reports a closed pipe as EINVAL.
         closed = (errno.EBADF, errno.EINVAL, *([errno.EIO] if self._is_terminal else []))
-        return error.errno in closed
-
-    def writable(self) -> bool:
-        return True
-
-    def fileno(self) -> int:
-        return self._raw.fileno()
-
-    def isatty(self) -> bool:
-        return self._raw.isatty()
+        return isinstance(error, ConnectionError) or error.errno in closed
 
 
 def survive_closing() -> None:
@@ -56,15 +44,13 @@ def survive_closing() -> None:
         sys.stderr = _lasting(sys.stderr, 2)
 
 
-def _lasting(stream: Any, descriptor: int) -> io.TextIOWrapper:
+def _lasting(stream: TextIO | None, descriptor: int) -> TextIO:
     if stream is None:
         # Fill the closed descriptor, or the next file opened would get it, and a child's output.
         os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)
         os.set_inheritable(descriptor, True)
         return open(descriptor, "w", encoding="utf-8", errors="replace", closefd=False)
-    return io.TextIOWrapper(
-        io.BufferedWriter(_Output(stream, holds_the_result=descriptor == 1)),
-        encoding=stream.encoding,
-        errors=stream.errors,
-        line_buffering=True,
-    )
+    if sys.platform == "win32" and stream.isatty():
+        return stream  # A Windows console is not written to as a file.
+    buffer = io.BufferedWriter(_Output(descriptor))
+    return io.TextIOWrapper(buffer, stream.encoding, stream.errors, line_buffering=True)

@@ -1,12 +1,12 @@
 """Formats the output of `harness inspect`, as text or JSON."""
 
-import json
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 
 from harness.binaries.inspection import Framework, Inspection, Library
 from harness.core.text import one_line
-from harness.reports.grid import wrap
+from harness.reports.documents import json_document
+from harness.reports.grid import paragraphs, wrap
 
 _ORDER = ("framework", "linked", "other", "nvidia")
 _SUFFIXES = {
@@ -17,7 +17,7 @@ _LONGEST_PATH = 1000
 
 
 def as_json(inspection: Inspection) -> str:
-    return json.dumps({"schema": 1, "kind": "inspect", **asdict(inspection)}, indent=2) + "\n"
+    return json_document("inspect", asdict(inspection))
 
 
 def render(inspection: Inspection) -> str:
@@ -36,7 +36,7 @@ def render(inspection: Inspection) -> str:
         ],
         [line for framework in inspection.frameworks for line in wrap(_summary(framework))],
     ]
-    return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
+    return paragraphs(blocks)
 
 
 def _title(inspection: Inspection) -> str:
@@ -62,12 +62,8 @@ def _library(library: Library) -> Iterator[str]:
     compressed = "" if not library.compressed else f", {library.compressed:,} compressed"
     yield f"  {one_line(library.library, _LONGEST_PATH)} ({entries}{compressed})"
     for label, prefix, counts in (("SASS", "sm", library.sass), ("PTX", "compute", library.ptx)):
-        text = "  ".join(f"{_named(prefix, each)}:{count}" for each, count in counts.items())
+        text = "  ".join(f"{prefix}_{each.replace('.', '')}:{n}" for each, n in counts.items())
         yield from wrap(text or "none", f"    {label:<6}", " " * 10)
-
-
-def _named(prefix: str, target: str) -> str:
-    return f"{prefix}_{target.replace('.', '')}"
 
 
 def _summary(framework: Framework) -> str:

@@ -4,8 +4,8 @@ from collections import Counter
 
 from harness.core.model.outcomes import Bundle
 from harness.core.model.result import Results
-from harness.core.text import axes_text, counted, one_line, printable
-from harness.reports.grid import verdict_text, wrap
+from harness.core.text import axes_text, counted, printable
+from harness.reports.grid import hanging, verdict_text, wrap
 
 _CODE = "code/"
 _MOST_FILES = 200
@@ -32,7 +32,7 @@ def render(bundle: Bundle, results: Results) -> str:
         *(("Private: ", f"{e.place} was {e.how}, since {e.why}") for e in bundle.removals),
     ]
     for label, text in rows:
-        lines += wrap(one_line(text, 1000), label, " " * len(label))
+        lines += hanging(text, label)
     lines += wrap(printable(", ".join(taken(bundle))), "Took:    ", " " * len("Took:    "))
     lines += ["", "Read README.md before you post it. In that folder, a maintainer runs:"]
     return "\n".join([*lines, *(f"  {command}" for command in bundle.commands)]) + "\n"

@@ -1,15 +1,13 @@
 """Formats the output of `harness cache`."""
 
 import time
-from collections.abc import Sequence
 from datetime import datetime, timezone
 from typing import Any
 
 from harness.cache.entries import Contents, Entry, Pruned, own_sizes, total
 from harness.core.quantities import age_text
 from harness.core.text import printable, size
-
-_SCHEMA = 1
+from harness.reports.grid import aligned
 
 
 def contents_text(contents: Contents) -> str:
@@ -18,7 +16,7 @@ def contents_text(contents: Contents) -> str:
         (_age(entry), contents.labels[entry.storage], size(entry.size), size(own), entry.title)
         for entry, own in zip(entries, own_sizes(entries), strict=True)
     ]
-    lines = _columns([("last used", "in", "size", "unshared", "what"), *rows], right=(2, 3))
+    lines = aligned([("last used", "in", "size", "unshared", "what"), *rows], right=(2, 3))
     return "\n".join([*([*lines, ""] if rows else []), *_totals(contents)])
 
 
@@ -28,7 +26,7 @@ def pruned_text(pruned: Pruned) -> str:
     freed = size(sum(removal.size for removal in removals))
     lines = ["Nothing to remove."]
     if rows:
-        lines = _columns([("last used", "in", "frees", "what"), *rows], right=(2,))
+        lines = aligned([("last used", "in", "frees", "what"), *rows], right=(2,))
         lines += ["", f"This would free {freed}." if pruned.is_dry_run else f"Freed {freed}."]
     lines += [printable(f"Can't remove {problem}") for problem in pruned.problems]
     if busy := [entry for entry in pruned.left.entries if entry.in_use]:
@@ -39,10 +37,7 @@ def pruned_text(pruned: Pruned) -> str:
 def _totals(contents: Contents) -> list[str]:
     lines = []
     for storage, label in contents.labels.items():
-        held, free = (
-            total(e for e in contents.entries if e.storage == storage),
-            contents.free[storage],
-        )
+        held, free = _held(contents, storage), contents.free[storage]
         kept = f"{size(held)} kept" if held else "nothing kept"
         lines.append(
             printable(f"{label}: {kept}" + ("" if free is None else f", {size(free)} free"))
@@ -55,37 +50,26 @@ def _totals(contents: Contents) -> list[str]:
     return lines
 
 
+def _held(contents: Contents, storage: str) -> int:
+    return total(entry for entry in contents.entries if entry.storage == storage)
+
+
 def _age(entry: Entry) -> str:
     return "in use" if entry.in_use else age_text(time.time() - entry.last_used)
-
-
-def _columns(rows: Sequence[Sequence[str]], right: Sequence[int]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return [
-        "  ".join(
-            printable(text).rjust(widths[n]) if n in right else printable(text).ljust(widths[n])
-            for n, text in enumerate(row)
-        ).rstrip()
-        for row in rows
-    ]
 
 
 def contents_json(contents: Contents) -> dict[str, Any]:
     entries = contents.entries
     return {
-        "schema": _SCHEMA,
+        "schema": 1,
         "kind": "cache",
         "entries": [
             _entry_json(entry, contents) | {"bytes": entry.size, "unshared_bytes": own}
             for entry, own in zip(entries, own_sizes(entries), strict=True)
         ],
         "places": [
-            {
-                "place": label,
-                "bytes": total(entry for entry in entries if entry.storage == storage),
-                "free_bytes": contents.free[storage],
-            }
-            for storage, label in contents.labels.items()
+            {"place": label, "bytes": _held(contents, key), "free_bytes": contents.free[key]}
+            for key, label in contents.labels.items()
         ],
         "bytes": total(entries),
         "results_bytes": contents.runs_size,

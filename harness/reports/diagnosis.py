@@ -1,17 +1,18 @@
 """Formats a pasted report's diagnosis, and the summary of a scenario imported from it."""
 
-import json
 import shlex
 from collections.abc import Iterator
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 import click
 
 from harness.core.model.outcomes import Advice, Diagnosis, Imported
 from harness.core.secrets import scrub
-from harness.core.text import axes_text, inert, inert_json, one_line, printable
-from harness.reports.grid import aligned, wrap
+from harness.core.text import axes_text, printable
+from harness.reports.documents import json_document
+from harness.reports.grid import aligned, hanging, paragraphs
 
 _LABELS = {
     "framework_version": "version",
@@ -43,14 +44,14 @@ def as_json(found: Diagnosis) -> str:
 
 
 def render(found: Diagnosis, *, colour: bool = False) -> str:
-    evidence = [line for sentence in found.evidence for line in _text(sentence, "- ")]
+    evidence = [line for sentence in found.evidence for line in hanging(sentence, "- ")]
     suspects = [
         line
         for number, (cause, why) in enumerate(found.suspects.items(), 1)
-        for line in [f"  {number}. {cause}", *_text(why, " " * 5)]
+        for line in [f"  {number}. {cause}", *hanging(why, " " * 5)]
     ]
     sections = [
-        (f"Cause: {found.cause}", [*_text(found.summary), *evidence]),
+        (f"Cause: {found.cause}", [*hanging(found.summary), *evidence]),
         ("Suspects, the likeliest first", suspects),
         ("The report states", _stated(found)),
         ("Missing, and the command that prints it", _indented(_missing(found))),
@@ -77,36 +78,25 @@ def render_imported(imported: Imported, path: Path, *, colour: bool = False) -> 
         Advice("Run it, best on a GPU like the reporter's:", f"harness run {name}"),
     )
     sections = [
-        (f"Wrote {path}", _text("Nothing was run.")),
+        (f"Wrote {path}", hanging("Nothing was run.")),
         ("Stacks", _indented([[axes_text(axes), why] for axes, why in imported.stacks])),
-        ("Guessed", [line for each in imported.guessed for line in _text(each, "  - ")]),
+        ("Guessed", [line for each in imported.guessed for line in hanging(each, "  - ")]),
         ("Next", list(_steps(steps))),
     ]
     return _page(sections, colour)
 
 
 def _json(kind: str, **keys: object) -> str:
-    text = json.dumps({"schema": 1, "kind": kind, **keys}, indent=2)
-    return inert_json(scrub(text)) + "\n"
+    return scrub(json_document(kind, keys))
 
 
 def _page(sections: list[tuple[str, list[str]]], colour: bool) -> str:
-    blocks = [
-        "\n".join(
-            [click.style(printable(title), bold=True) if colour else printable(title), *lines]
-        )
-        for title, lines in sections
-        if lines
-    ]
-    return inert(scrub("\n\n".join(blocks))) + "\n"
-
-
-def _text(text: str, first: str = "") -> list[str]:
-    return wrap(one_line(text, 1000), first, " " * len(first))
+    bold = partial(click.style, bold=True) if colour else str
+    return scrub(paragraphs([bold(printable(title)), *lines] for title, lines in sections if lines))
 
 
 def _indented(rows: list[list[str]]) -> list[str]:
-    return [f"  {line}" for line in aligned(rows)] if rows else []
+    return [f"  {line}" for line in aligned(rows)]
 
 
 def _stated(found: Diagnosis) -> list[str]:
@@ -119,7 +109,7 @@ def _stated(found: Diagnosis) -> list[str]:
     return [
         line
         for label, value in zip(labels, stated.values(), strict=True)
-        for line in _text(scrub(value), label.removesuffix("."))
+        for line in hanging(scrub(value), label.removesuffix("."))
     ]
 
 
@@ -132,7 +122,7 @@ def _missing(found: Diagnosis) -> list[list[str]]:
 
 def _steps(steps: tuple[Advice, ...]) -> Iterator[str]:
     for number, step in enumerate(steps, 1):
-        yield from _text(step.text, f"  {number}. ")
+        yield from hanging(step.text, f"  {number}. ")
         if step.command:
             # On one line however long, so that it can be pasted.
             yield f"       {printable(step.command)}"

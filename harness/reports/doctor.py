@@ -1,25 +1,21 @@
 """Formats a doctor report, as text or JSON."""
 
-import json
 import re
-import textwrap
 
 import click
 
 from harness.core.model.doctor_report import DoctorReport
 from harness.core.serialization import serialize
 from harness.core.text import one_line
-from harness.reports.grid import WIDTH
-from harness.store.format import SCHEMA
+from harness.reports.documents import json_document
+from harness.reports.grid import wrap
 
 _COLOURS = {"ok": "green", "warning": "yellow", "fault": "red"}
 _GLUE = "\0"  # replaces the spaces in a command, so that wrapping keeps it whole for copying
 
 
 def as_json(doctor_report: DoctorReport) -> str:
-    return (
-        json.dumps({"schema": SCHEMA, "kind": "doctor"} | serialize(doctor_report), indent=2) + "\n"
-    )
+    return json_document("doctor", serialize(doctor_report))
 
 
 def render(doctor_report: DoctorReport, *, colour: bool = False) -> str:
@@ -40,12 +36,5 @@ def render(doctor_report: DoctorReport, *, colour: bool = False) -> str:
 
 def _wrapped(text: str, indent: str) -> list[str]:
     glued = re.sub(r"`[^`]*`", lambda found: found[0].replace(" ", _GLUE), one_line(text, 1000))
-    lines = textwrap.wrap(
-        glued,
-        WIDTH,
-        initial_indent=indent,
-        subsequent_indent=indent,
-        break_long_words=False,
-        break_on_hyphens=False,
-    )
+    lines = wrap(glued, indent, indent, break_long_words=False)
     return [line.replace(_GLUE, " ") for line in lines]

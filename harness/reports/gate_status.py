@@ -8,6 +8,7 @@ from harness.core.model.result import CellResult, Change, Results
 from harness.core.model.verdict import Verdict
 from harness.core.text import axes_text, counted, one_line
 from harness.reports import suite
+from harness.reports.facts import observed, some
 from harness.verdicts import gate
 from harness.verdicts.baseline import differing_tests, has_another_error
 from harness.verdicts.expectations import is_unchecked, is_unexpected
@@ -44,6 +45,10 @@ def headline(results: Results) -> str | None:
         owed = len({cell.key for cell in (*cells, *gate.hidden_gaps(results))})
         return f"Incomplete: no answer from {counted(owed, 'cell')}" if owed else "Incomplete"
     return "As expected" if is_gated(results) else None
+
+
+def needs_attention(results: Results, cell: CellResult) -> bool:
+    return gate.breaks(cell) or gate.lacks_required_answer(results, cell)
 
 
 def unmet_rule(cell: CellResult) -> str | None:
@@ -148,9 +153,7 @@ def differences_text(cell: CellResult) -> str:
     """Describe how a cell's error, stack and machine differ from the baseline's."""
     if not cell.baseline or cell.baseline.change not in ("broke", "fixed", "changed"):
         return ""
-    found = cell.baseline.differences
-    more = f", and {len(found) - _MOST_NAMED:,} more" if len(found) > _MOST_NAMED else ""
-    stack = ", ".join(map(change_text, found[:_MOST_NAMED])) + more or "no package differs"
+    stack = some(cell.baseline.differences, _MOST_NAMED, ", ", change_text) or "no package differs"
     return "; ".join(filter(None, [earlier_error(cell), stack]))
 
 
@@ -169,8 +172,7 @@ def warnings(results: Results) -> Iterator[str]:
     if results.pending:
         yield f"Unfinished: {counted(len(results.pending), 'cell')} not run. --resume goes on."
     if missing := results.missing_shards:
-        more = f", and {len(missing) - _MOST_NAMED:,} more" if len(missing) > _MOST_NAMED else ""
-        yield f"Missing: shard{'s' * (len(missing) > 1)} {', '.join(missing[:_MOST_NAMED])}{more}."
+        yield f"Missing: shard{'s' * (len(missing) > 1)} {some(missing, _MOST_NAMED, ', ')}."
         if len({(shard.split, shard.count) for shard in results.shards}) > 1:
             yield (
                 "These shards are not of one matrix: their scenario, flags or number differed, or "
@@ -240,7 +242,7 @@ def _platform(results: Results, cell: CellResult) -> object:
 
 
 def _answer(cell: CellResult, platform: object) -> str:
-    seen = cell.observed or {}
-    driver = seen.get("driver") and f"driver {seen['driver']}"
-    machine = ", ".join(map(str, filter(None, [cell.host, platform, seen.get("gpu"), driver])))
+    gpu, driver = observed(cell, "gpu"), observed(cell, "driver")
+    parts = [cell.host, platform, gpu, driver and f"driver {driver}"]
+    machine = ", ".join(map(str, filter(None, parts)))
     return cell.word(cell.verdict) + (f" ({machine})" if machine else "")

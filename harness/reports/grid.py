@@ -1,15 +1,15 @@
 """Lays a scenario's cells out in rows and columns, and fits those to a terminal."""
 
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from rich.cells import cell_len
 
 from harness.core.model.axes import FRAMEWORKS, STACK_AXES
 from harness.core.model.result import CellResult
-from harness.core.text import axes_text, printable, size, value_text
-from harness.core.versions import is_open
+from harness.core.text import axes_text, one_line, printable, size, value_text
+from harness.reports import facts
 from harness.verdicts.gate import breaks
 
 WIDTH = 80
@@ -45,33 +45,25 @@ def verdict_text(cell: CellResult) -> str:
     return text + (" !" if breaks(cell) else "")
 
 
-def _row(cell: CellResult, axes: Sequence[str]) -> Row:
-    """Return a cell's row: its axes as requested, and the rest of its stack."""
-    row = {fact: value_text(cell.resolved(fact) or "-") for fact in STACK_AXES}
-    row |= {axis: "-" for axis in axes if axis not in row}
-    for axis, written in cell.axes.items():
-        resolved = cell.resolved(axis)
-        says_more = written and is_open(written) and resolved not in (None, written)
-        row[axis] = value_text(f"{written} ({resolved})" if says_more else written)
-    return row
-
-
 def _rows(cells: Sequence[CellResult]) -> tuple[list[str], list[Row]]:
+    """Return the names of the axes, and each cell's values on them and on the derived facts."""
     axes = list(dict.fromkeys(axis for cell in cells for axis in cell.axes))
-    rows = [_row(cell, axes) for cell in cells]
     if len({cell.device for cell in cells}) > 1:
         axes.append("device")
-        rows = [row | {"device": cell.device} for row, cell in zip(rows, cells, strict=True)]
-    # If cells ran on different machines, that may be why they differ.
-    for fact in (fact for fact in ("driver", "gpu") if fact not in axes):
-        seen = [(cell.observed or {}).get(fact) for cell in cells]
-        if len(set(filter(None, seen))) > 1:
-            rows = [row | {fact: value_text(v or "-")} for row, v in zip(rows, seen, strict=True)]
-    plain = {"-", "pypi"}
-    derived = [n for n in rows[0] if n not in axes and {row[n] for row in rows} - plain]
-    order = [name for name in STACK_AXES if name in (*axes, *derived)]
-    order += [name for name in (*derived, *axes) if name not in order]
-    return axes, [{name: row[name] for name in order} for row in rows]
+    derived = facts.derived(cells)
+    names = sorted([*derived, *axes], key=lambda name: (*STACK_AXES, name).index(name))
+    return axes, [{name: _value(cell, name, derived) for name in names} for cell in cells]
+
+
+def _value(cell: CellResult, name: str, derived: Sequence[str]) -> str:
+    if name in cell.axes:
+        release = facts.release(cell, name)
+        return value_text(f"{cell.axes[name]} ({release})" if release else cell.axes[name])
+    if name in STACK_AXES:
+        return value_text(cell.resolved(name) or "-")
+    if name in derived:
+        return value_text(facts.observed(cell, name) or "-")
+    return cell.device if name == "device" else "-"
 
 
 def tables(cells: Sequence[CellResult]) -> Iterator[Table]:
@@ -97,7 +89,7 @@ def tables(cells: Sequence[CellResult]) -> Iterator[Table]:
 def lay_out(cells: Sequence[CellResult]) -> Grid:
     for table in tables(cells):
         lines = aligned(_as_text(table))
-        if max(map(cell_len, lines)) <= WIDTH:
+        if fits(lines):
             return Grid(table.constants, lines)
     rows = [dict(zip(table.names, values, strict=True)) for values, _ in table.body]
     return Grid(table.constants, _stacked(cells, rows))
@@ -132,18 +124,21 @@ def _pivoted(
     return Table(names, across, columns, [(k, [body[k].get(c) for c in columns]) for k in keys])
 
 
-def aligned(table: list[list[str]]) -> list[str]:
-    """Align rows in columns. A row shorter than the others is a caption, and widens no column."""
-    table = [list(map(printable, row)) for row in table]
-    count = max(map(len, table))
-    full = [row for row in table if len(row) == count]
-    widths = [max(cell_len(row[column]) for row in full) + _GAP for column in range(count)]
-    return [
-        "".join(
-            text + " " * (width - cell_len(text)) for text, width in zip(row, widths, strict=False)
-        ).rstrip()
-        for row in table
-    ]
+def aligned(table: Iterable[Sequence[str]], right: Container[int] = ()) -> list[str]:
+    """Align rows in columns, to the left but for the columns whose indexes are in `right`.
+
+    A row shorter than the others is a caption, and widens no column.
+    """
+    rows = [list(map(printable, row)) for row in table]
+    count = max(map(len, rows), default=0)
+    full = [row for row in rows if len(row) == count]
+    widths = [max(cell_len(row[column]) for row in full) for column in range(count)]
+
+    def padded(column: int, text: str) -> str:
+        spaces = " " * (widths[column] - cell_len(text))
+        return spaces + text if column in right else text + spaces
+
+    return [(" " * _GAP).join(map(padded, range(count), row)).rstrip() for row in rows]
 
 
 def _stacked(cells: Sequence[CellResult], rows: Sequence[Row]) -> list[str]:
@@ -157,9 +152,23 @@ def _stacked(cells: Sequence[CellResult], rows: Sequence[Row]) -> list[str]:
     return lines
 
 
-def wrap(text: str, first: str = "", rest: str = "") -> list[str]:
+def fits(lines: Iterable[str]) -> bool:
+    return all(cell_len(line) <= WIDTH for line in lines)
+
+
+def wrap(text: str, first: str = "", rest: str = "", break_long_words: bool = True) -> list[str]:
     """Wrap text to the report's width, or to half of it if the text has wide characters."""
     width = WIDTH if cell_len(text) <= len(text) else WIDTH // 2
-    return textwrap.wrap(
-        text, width, initial_indent=first, subsequent_indent=rest, break_on_hyphens=False
-    )
+    wrapper = textwrap.TextWrapper(width, first, rest, break_on_hyphens=False)
+    wrapper.break_long_words = break_long_words
+    return wrapper.wrap(text)
+
+
+def hanging(text: str, label: str = "") -> list[str]:
+    """Wrap untrusted text after a label, with the later lines indented to the label's end."""
+    return wrap(one_line(text, 1000), label, " " * len(label))
+
+
+def paragraphs(blocks: Iterable[Sequence[str]]) -> str:
+    """Join blocks of lines into one text, with a blank line between them. Skip empty blocks."""
+    return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"

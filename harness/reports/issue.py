@@ -1,13 +1,14 @@
 """Formats results as Markdown, for an issue or a CI job's summary."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from harness import __version__
 from harness.core.errors import ExitCode
-from harness.core.model.result import CellResult, Results, ScenarioFacts
+from harness.core.model.result import CellResult, Results
 from harness.core.model.verdict import Verdict
 from harness.core.text import axes_text, counted, last_lines
 from harness.reports import (
+    facts,
     gate_status,
     grid,
     markdown,
@@ -16,7 +17,6 @@ from harness.reports import (
     rerun,
     suite,
     suite_tables,
-    table,
 )
 from harness.reports.markdown import code
 from harness.reports.signature import starts_with
@@ -26,7 +26,6 @@ from harness.verdicts.summary import by_scenario, summarise
 
 MOST_CHARACTERS = 60_000  # GitHub refuses an issue of over 65,536.
 _MOST_COLUMNS = 10
-_MOST_CHANGED_TESTS = 10  # of one cell
 _LOG_BYTES, _LOG_LINES = 4000, 25
 # The symbols differ in shape as well as colour, and each is shown with its word.
 _SYMBOLS = {
@@ -68,18 +67,16 @@ def _blocks(
     if headline := gate_status.headline(results):
         yield f"{_HEADLINE_SYMBOLS[gate.exit_code(results)]} **{headline}**"
     yield _list([code(warning) for warning in gate_status.warnings(results)], max(most, 5))
-    facts = {scenario.name: scenario for scenario in results.scenarios}
-    for name, cells in by_scenario(results).items():
-        scenario = facts.get(name, ScenarioFacts(name))
-        yield f"### {code(name)}"
+    for scenario, cells in facts.scenarios(results):
+        yield f"### {code(scenario.name)}"
         yield " ".join(code(text) for text in (scenario.description, scenario.report) if text)
         yield f"**{code(summarise(cells, for_people=True))}**"
         yield from _grid(cells, most)
         yield from _gates(results, cells, most)
-        if tests := suites[name]:
+        if tests := suites[scenario.name]:
             yield from suite_tables.markdown_blocks(tests, most)
         if (source.metrics or scenario.measured) and (rows := numbers.rows(cells)):
-            yield "Medians, and the least to the most of the attempts:"
+            yield numbers.HEADING
             yield from _table([[code(text) for text in row] for row in rows], most)
         yield from _errors(source, cells, commands, most // 5)
         yield from predictions.markdown_blocks(results, cells, most)
@@ -109,46 +106,40 @@ def _urgency(cell: CellResult) -> int:
 
 
 def _verdict(cell: CellResult | None) -> str:
-    if cell is None or cell.verdict is None:
-        return grid.verdict_text(cell) if cell else ""
-    text = grid.verdict_text(cell)
+    text = grid.verdict_text(cell) if cell else ""
+    if not (cell and cell.verdict):
+        return text
     return f"{_SYMBOLS[cell.verdict]} " + (f"**{text}**" if gate.breaks(cell) else text)
 
 
 def _gates(results: Results, cells: Sequence[CellResult], most: int) -> Iterator[str]:
     yield gate_status.expectations(cells) or ""
-    yield _list(
-        [
-            f"{code(axes_text(cell.axes))}: {cell.word(cell.verdict)}, {wanted}"
-            for cell in cells
-            if (wanted := gate_status.unmet_rule(cell))
-        ],
-        most,
-    )
+    unmet = [
+        f"{code(axes_text(cell.axes))}: {cell.word(cell.verdict)}, {wanted}"
+        for cell in cells
+        if (wanted := gate_status.unmet_rule(cell))
+    ]
+    yield _list(unmet, most)
     yield gate_status.baseline_summary(results, cells) or ""
-    yield _list(
-        [
-            f"**{label}:** {code(axes_text(cell.axes))}: {verdicts}"
-            + (f"; {code(found)}" if (found := gate_status.differences_text(cell)) else "")
-            + _changed_tests(cell, min(most, _MOST_CHANGED_TESTS))
-            for label, cell, verdicts in gate_status.baseline_changes(results, cells)
-        ],
-        most,
-    )
+    changes = gate_status.baseline_changes(results, cells)
+    yield _list([_change(*each, min(most, suite.MOST_CHANGES)) for each in changes], most)
 
 
-def _changed_tests(cell: CellResult, most: int) -> str:
-    lines = suite.changes_listed(gate_status.changed_tests(cell), most)
-    return "".join(f"\n  - {code(line)}" for line in lines)
+def _change(label: str, cell: CellResult, verdicts: str, most_tests: int) -> str:
+    text = f"**{label}:** {code(axes_text(cell.axes))}: {verdicts}"
+    if differences := gate_status.differences_text(cell):
+        text += f"; {code(differences)}"
+    tests = suite.changes_listed(gate_status.changed_tests(cell), most_tests)
+    return "\n  - ".join([text, *map(code, tests)])
 
 
 def _errors(
     source: Source, cells: Sequence[CellResult], commands: dict[tuple[str, str], str], most: int
 ) -> Iterator[str]:
-    errors = list(table.errors(cells))
+    errors = list(facts.errors(cells))
     for label, reason, group in errors[:most]:
-        yield f"**{label}:** {code(reason)}\\\nin {code(table.which(group, len(cells)))}"
-        if table.has_a_log(label) and (log := source.log(group[0], _LOG_BYTES)):
+        yield f"**{label}:** {code(reason)}\\\nin {code(facts.which(group, len(cells)))}"
+        if facts.has_a_log(label) and (log := source.log(group[0], _LOG_BYTES)):
             yield "<details><summary>The end of its log, and how to run it again</summary>"
             output = log.partition("\n--- NVIDIA libraries mapped")[0]
             yield markdown.block(last_lines(output, _LOG_LINES))
@@ -163,8 +154,7 @@ def _table(rows: Sequence[Sequence[str]], most: int) -> Iterator[str]:
 
 
 def _list(items: Sequence[str], most: int) -> str:
-    lines: Iterable[str] = filter(None, [*items[:most], _left_out(items, most, "line")])
-    return "\n".join(f"- {line}" for line in lines)
+    return markdown.bullets([*items[:most], _left_out(items, most, "line")])
 
 
 def _left_out(items: Sequence[object], most: int, noun: str) -> str:

@@ -22,7 +22,7 @@ from harness.verdicts.summary import by_scenario
 _ALL_LOGS_BYTES, _LOG_BYTES = 8 << 20, 64 << 10
 _ALL_TEST_CASES, _ALL_NAMED_TESTS, _MOST_NAMED_TESTS = 10_000, 5000, 50
 _LONGEST_NAME = 1000
-_COUNTED = {"failures": "failure", "errors": "error", "skipped": "skipped"}
+_COUNTED = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
 # Jenkins and GitLab publish the file that such a line in a test's output names.
 _ATTACHMENT = re.compile(r"\[\[(?=(ATTACHMENT|PROPERTY)\|)", re.IGNORECASE)
 
@@ -98,12 +98,10 @@ def _outcome(case: Element, results: Results, cell: CellResult, command: str) ->
 
 
 def _named_tests(cell: CellResult, most: int) -> Iterator[str]:
-    for title, lines in (
-        ("Changed since the baseline", suite.changes_listed(gate_status.changed_tests(cell), most)),
-        ("Failing tests", suite.listed(suite.failing(cell), most)),
-    ):
-        if lines:
-            yield "\n  ".join([f"{title}:", *lines])
+    if changed := suite.changes_listed(gate_status.changed_tests(cell), most):
+        yield "\n  ".join(["Changed since the baseline:", *changed])
+    if failing := suite.listed(suite.failing(cell), most):
+        yield "\n  ".join(["Failing tests:", *failing])
 
 
 def _suites_of_tests(
@@ -164,8 +162,7 @@ def _run_problems(results: Results) -> Iterator[tuple[str, str, str]]:
 
 
 def _count(element: Element) -> None:
-    cases = list(element.iter("testcase"))
-    element.set("tests", str(len(cases)))
     for attribute, tag in _COUNTED.items():
         element.set(attribute, str(len(list(element.iter(tag)))))
+    cases = element.iter("testcase")
     element.set("time", f"{sum(float(case.attrib['time']) for case in cases):.3f}")

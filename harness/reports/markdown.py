@@ -25,6 +25,11 @@ def block(text: str, language: str = "text") -> str:
     return f"{fence}{language}\n{body}\n{fence}"
 
 
+def bullets(items: Iterable[str]) -> str:
+    """Return a Markdown list. The items must already be Markdown, and empty ones are skipped."""
+    return "\n".join(f"- {item}" for item in items if item)
+
+
 def table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     """Return a Markdown table. The entries must already be Markdown."""
     lines = (heading, ["---"] * len(heading), *rows)

@@ -2,15 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 
-from rich.cells import cell_len
-
 from harness.core.model.result import CellResult
 from harness.core.model.scenario import BUILT_IN_METRICS
 from harness.core.text import axes_text, number_text, one_line, value_text, with_spread
-from harness.reports.grid import WIDTH, aligned, wrap
+from harness.reports.grid import aligned, fits, wrap
 
 Column = list[str]
 
+HEADING = "Medians, and the least to the most of the attempts:"
 _WIDEST_LABEL = 40
 
 
@@ -21,11 +20,10 @@ def blocks(cells: Sequence[CellResult]) -> Iterator[list[str]]:
     labels = _labels(measured)
     tables: list[list[Column]] = [[]]
     for columns in _columns(measured):
-        if tables[-1] and _width([*labels, *tables[-1], *columns]) > WIDTH:
+        if tables[-1] and not fits(_lines([*labels, *tables[-1], *columns])):
             tables.append([])
         tables[-1] += columns
-    heading = "Medians, and the least to the most of the attempts:"
-    yield [heading, *_lines([*labels, *tables[0]])]
+    yield [HEADING, *_lines([*labels, *tables[0]])]
     yield from (_lines([*labels, *table]) for table in tables[1:])
     references = dict.fromkeys(axes_text(each.of) for cell in measured for each in cell.comparisons)
     if references:
@@ -69,8 +67,4 @@ def _ratio(cell: CellResult, name: str) -> str:
 
 
 def _lines(columns: Sequence[Column]) -> list[str]:
-    return aligned([list(row) for row in zip(*columns, strict=True)])
-
-
-def _width(columns: Sequence[Column]) -> int:
-    return max(map(cell_len, _lines(columns)))
+    return aligned(zip(*columns, strict=True))

@@ -10,7 +10,8 @@ from harness.core.model.support import Outlook, Support, SupportedBuild
 from harness.core.text import one_line, value_text
 from harness.hosts.predictions import framework_of
 from harness.reports import markdown
-from harness.reports.grid import WIDTH, aligned, wrap
+from harness.reports.facts import some
+from harness.reports.grid import aligned, fits, wrap
 
 _COLUMNS = ("image", *FRAMEWORKS, "cuda", "cudnn", "channel")
 _MOST_NAMED = 6
@@ -28,9 +29,7 @@ class Group:
 
     @property
     def which(self) -> str:
-        names = list(self.stacks)
-        more = f"; and {len(names) - _MOST_NAMED:,} more" if names[_MOST_NAMED:] else ""
-        return "; ".join(names[:_MOST_NAMED]) + more
+        return some(list(self.stacks), _MOST_NAMED)
 
 
 @dataclass(frozen=True)
@@ -42,6 +41,11 @@ class Forecast:
     rows: list[list[str]]  # the first has the headings
     groups: list[Group]  # the worst first
     oldest: list[str]
+
+    @property
+    def doubts(self) -> list[Group]:
+        """Return the groups that are not simply supported."""
+        return [group for group in self.groups if group.support is not Support.SUPPORTED]
 
 
 def of(results: Results, cells: Sequence[CellResult]) -> Forecast | None:
@@ -103,24 +107,22 @@ def _name(cell: CellResult) -> str:
 def _oldest(outlook: Outlook, cells: Sequence[CellResult]) -> Iterator[str]:
     frameworks = {framework_of(cell.stack) for cell in cells if cell.stack} - {None}
     found = [each for each in outlook.oldest_supported if each.framework in frameworks]
-    here = [
-        _of(each, each.channel != "pypi") for each in found if each.scenario == cells[0].scenario
-    ]
-    known = [_of(each, with_channel=True) for each in found if each.scenario is None]
+    here = [_of(each) for each in found if each.scenario == cells[0].scenario]
     if here:
         yield f"Oldest supported of these: {'; '.join(here)}."
     elif frameworks:
         yield "None of these is known to be supported."
-    if known:
-        yield f"Oldest supported in the catalog: {'; '.join(known)}."
-    newest = (each for each in outlook.newest_supported if each.framework in frameworks)
-    if named := "; ".join(_of(each, with_channel=True) for each in newest):
-        yield f"Newest supported in the catalog: {named}."
+    oldest = [each for each in found if each.scenario is None]
+    newest = [each for each in outlook.newest_supported if each.framework in frameworks]
+    for age, builds in (("Oldest", oldest), ("Newest", newest)):
+        if builds:
+            yield f"{age} supported in the catalog: {'; '.join(map(_of, builds))}."
 
 
-def _of(oldest: SupportedBuild, with_channel: bool) -> str:
-    channel = oldest.channel if with_channel else None
-    return _label(oldest.framework, oldest.release, oldest.cuda, channel)
+def _of(build: SupportedBuild) -> str:
+    """Name a build. PyPI goes without saying, except for a build from the catalog."""
+    is_usual = build.scenario is not None and build.channel == "pypi"
+    return _label(build.framework, build.release, build.cuda, None if is_usual else build.channel)
 
 
 def _label(
@@ -130,20 +132,15 @@ def _label(
     return one_line(f"{label} from {_CHANNELS.get(channel, channel)}" if channel else label)
 
 
-def _groups_to_explain(forecast: Forecast) -> list[Group]:
-    return [group for group in forecast.groups if group.support is not Support.SUPPORTED]
-
-
 def blocks(results: Results, cells: Sequence[CellResult]) -> Iterator[list[str]]:
     """Yield the predictions as blocks of lines for the terminal."""
     if not (forecast := of(results, cells)):
         return
     yield [*wrap(forecast.title), *wrap(forecast.caveat)]
     lines = aligned(forecast.rows)
-    fits = max(map(len, lines)) <= WIDTH
-    if fits:
+    if fits(lines):
         yield lines
-    for group in _groups_to_explain(forecast) if fits else forecast.groups:
+    for group in forecast.doubts if fits(lines) else forecast.groups:
         yield [
             *wrap(f"predicted {group.support}: {group.reason}", "", "  "),
             *wrap(group.which, "  in: ", "      "),
@@ -158,7 +155,7 @@ def markdown_blocks(results: Results, cells: Sequence[CellResult], most: int) ->
     code = markdown.code
     yield f"**{code(forecast.title)}**\\\n{code(forecast.caveat)}"
     heading, *rows = [list(map(code, row)) for row in forecast.rows]
-    groups = _groups_to_explain(forecast)
+    groups = forecast.doubts
     yield markdown.table(heading, rows[:most]) if most else ""
     for group in groups[: most // 5]:
         yield f"**predicted {group.support}:** {code(group.reason)}\\\nin {code(group.which)}"

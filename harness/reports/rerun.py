@@ -6,20 +6,19 @@ from collections.abc import Sequence
 from harness.core.model.result import CellResult, Results
 from harness.core.model.scenario import Choice
 from harness.core.secrets import REMOVED
+from harness.reports import facts
 from harness.scenario import axes
 from harness.scenario.matrix import read_condition
-from harness.verdicts.summary import by_scenario
 
 _Value = tuple[str, str | None]
 
 
 def commands(results: Results) -> dict[tuple[str, str], str]:
     """Return each cell's rerun command by cell key, to run in the folder where the run began."""
-    given = {scenario.name: scenario.arguments for scenario in results.scenarios}
     runtime = ["--runtime", results.runtime] if results.runtime in ("venv", "current") else []
     found: dict[tuple[str, str], str] = {}
-    for name, cells in by_scenario(results).items():
-        arguments = list(given.get(name) or ["SCENARIO"])  # Earlier releases recorded none.
+    for scenario, cells in facts.scenarios(results):
+        arguments = scenario.arguments
         split = arguments.index("--") if "--" in arguments else len(arguments)
         before, after = arguments[:split], arguments[split:]
         for cell, choice in zip(cells, _choices(cells), strict=True):
@@ -61,12 +60,10 @@ def _kept_by(pair: _Value, having: dict[_Value, set[str]]) -> set[str]:
         return set()
     if pair[1] not in values or not _flag(pair).isprintable() or REMOVED in _flag(pair):
         return set()
-    if not axes.is_versioned(axis):
-        spellings = {
-            s for v in values for s in ([v, v.lower(), v.upper(), v.title()] if v else [v])
-        }
-        others = [(axis, value) for value in spellings if (axis, value) in having]
-    else:
+    if axes.is_versioned(axis):
         others = [other for other in having if other[0] == axis]
+    else:  # Comparing with every value would be quadratic, and only these spellings can match.
+        spellings = [s for v in values if v for s in (v.lower(), v.upper(), v.title())]
+        others = [(axis, value) for value in (*values, *spellings) if (axis, value) in having]
     choice = Choice({axis: tuple(values)})
     return {id for other in others if axes.fits(choice, dict([other])) for id in having[other]}

@@ -1,7 +1,9 @@
 """The `json` format, which is that of results.json."""
 
+import json
 from pathlib import Path
 
+from harness.core.model.result import Results
 from harness.core.text import inert_json
 from harness.reports.signature import head_of
 from harness.reports.source import Source
@@ -10,6 +12,11 @@ from harness.store import format
 
 def render(source: Source) -> str:
     return inert_json(format.to_json(source.results))
+
+
+def with_keys(results: Results, **keys: object) -> str:
+    """Return the results as JSON, with more keys or with other values for some."""
+    return inert_json(json.dumps(json.loads(format.to_json(results)) | keys, indent=2)) + "\n"
 
 
 def recognises(path: Path) -> bool:

@@ -1,12 +1,13 @@
 """Compares test outcomes across a scenario's cells, to find which differ and where. No I/O."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from harness.core.model.axes import Axes
 from harness.core.model.result import FAILING, CellResult, Change
 from harness.core.text import axes_text, counted
+from harness.reports.facts import some
 from harness.verdicts.rule import separate
 from harness.verdicts.summary import unambiguous_axes, with_idle_cudnn
 
@@ -20,6 +21,7 @@ _WHERE_ALL_ARE = "the JSON results have all"
 _OUTCOMES = (*FAILING, "unknown", "skipped", ABSENT, "passed")
 _LONGEST_ID = 200
 _MOST_NAMED_CELLS = 3
+MOST_CHANGES = 10  # of one cell
 
 
 @dataclass(frozen=True)
@@ -104,10 +106,8 @@ class Suite:
     def where(self, group: Group) -> Iterator[tuple[str, str]]:
         """Yield each of a group's outcomes, with a description of the cells that have it."""
         for outcome, positions in group.places().items():
-            named = [axes_text(self.axes[each]) for each in positions[:_MOST_NAMED_CELLS]]
-            if rest := len(positions) - len(named):
-                named.append(f"and {rest:,} more")
-            yield outcome, self.described(group, positions) or "; ".join(named)
+            named = some([self.axes[each] for each in positions], _MOST_NAMED_CELLS, name=axes_text)
+            yield outcome, self.described(group, positions) or named
 
 
 def of(cells: Sequence[CellResult]) -> Suite | None:
@@ -189,15 +189,16 @@ def left_out(count: int) -> list[str]:
     return [f"and {counted(count, 'more test')}; {_WHERE_ALL_ARE}"] if count > 0 else []
 
 
-def listed(tests: Sequence[str], most: int) -> list[str]:
-    return [*map(escaped, examples(tests, most)), *left_out(len(tests) - most)]
+def listed(tests: Sequence[str], most: int, quote: Callable[[str], str] = str) -> list[str]:
+    """Return a line for each of up to `most` tests, and one that counts the rest."""
+    return [*(quote(escaped(test)) for test in examples(tests, most)), *left_out(len(tests) - most)]
 
 
 def change_text(change: Change) -> str:
     return f"{escaped(change.name)}: {word(change.before)} -> {word(change.after)}"
 
 
-def changes_listed(changes: Sequence[Change], most: int) -> list[str]:
+def changes_listed(changes: Sequence[Change], most: int = MOST_CHANGES) -> list[str]:
     by_test = {change.name: change for change in changes}
     named = (change_text(by_test[test]) for test in examples(list(by_test), most))
     return [*named, *left_out(len(changes) - most)]

@@ -28,15 +28,30 @@ def blocks(found: Suite, paint: Callable[[str], str] = str) -> Iterator[list[str
     """
     yield wrap(found.headline)
     groups = found.differing[:_MOST_GROUPS]
-    most = _share(groups)
-    if table := groups and _in_columns(found, groups, most, paint):
+    named = _named(groups)
+    if table := named and _in_columns(found, named, paint):
         yield table
     else:
-        yield from (_as_list(found, group, most, paint) for group in groups)
+        yield from (_as_list(found, group, tests, paint) for group, tests in named)
     yield [line for note in found.notes(len(groups)) for line in wrap(note)]
     if found.always_failing:
         tests = suite.listed(found.always_failing, _MOST_ALWAYS_FAILING)
         yield [f"{found.always_failing_title}:", *(f"  {line}" for line in tests)]
+
+
+def _named(
+    groups: Sequence[Group], most: int = _LINES, quote: Callable[[str], str] = str
+) -> list[tuple[Group, list[str]]]:
+    """Return each group with the lines that name its tests, at most `most` of them."""
+    share = min(most, _share(groups))
+
+    def lines(group: Group) -> list[str]:
+        # If a crash cut off many tests, a few are enough.
+        is_cut_off = group.passes_where_it_ran and len(group.tests) > _MOST_IN_A_GROUP
+        count = min(share, _FEWEST_IN_A_GROUP) if is_cut_off else share
+        return suite.listed(group.tests, count, quote)
+
+    return [(group, lines(group)) for group in groups]
 
 
 def _share(groups: Sequence[Group]) -> int:
@@ -51,24 +66,14 @@ def _share(groups: Sequence[Group]) -> int:
     return next(fits, _FEWEST_IN_A_GROUP)
 
 
-def _most_of(group: Group, share: int) -> int:
-    """Return how many of a group's tests to name. If a crash cut off many, a few are enough."""
-    is_cut_off = group.passes_where_it_ran and len(group.tests) > _MOST_IN_A_GROUP
-    return min(share, _FEWEST_IN_A_GROUP) if is_cut_off else share
-
-
 def _in_columns(
-    found: Suite, groups: Sequence[Group], most: int, paint: Callable[[str], str]
+    found: Suite, named: Sequence[tuple[Group, list[str]]], paint: Callable[[str], str]
 ) -> list[str] | None:
     """Return a table with a column per cell, or None if those would take over half the width."""
     names = list(dict.fromkeys(axis for axes in found.axes for axis in axes))
     heading = [[value_text(axes.get(name, "-")) for axes in found.axes] for name in names]
     rows = [(row, f"({printable(name)})") for row, name in zip(heading, names, strict=True)]
-    for group in groups:
-        rows += [
-            (list(group.outcomes), line)
-            for line in suite.listed(group.tests, _most_of(group, most))
-        ]
+    rows += [(list(group.outcomes), test) for group, tests in named for test in tests]
     starts = [line[:-1] for line in aligned([[*row, "|"] for row, _ in rows])]
     if cell_len(starts[0]) > WIDTH // 2:
         return None
@@ -78,37 +83,34 @@ def _in_columns(
     ]
 
 
-def _as_list(found: Suite, group: Group, most: int, paint: Callable[[str], str]) -> list[str]:
+def _as_list(
+    found: Suite, group: Group, tests: list[str], paint: Callable[[str], str]
+) -> list[str]:
     lines = []
     for outcome, cells in found.where(group):
         first, *rest = wrap(f"{outcome} in {cells}", "", "    ")
         lines += [paint(outcome) + first.removeprefix(outcome), *rest]
-    return lines + [f"  {line}" for line in suite.listed(group.tests, _most_of(group, most))]
+    return lines + [f"  {test}" for test in tests]
 
 
 def markdown_blocks(found: Suite, most: int) -> Iterator[str]:
     """Yield the test comparison as Markdown blocks, with each list limited by `most`."""
     yield found.headline
     groups = found.differing[: min(most, _MOST_GROUPS)]
-    share = min(most, _share(groups))
-    if groups and len(found.cells) <= _MOST_MARKDOWN_COLUMNS:
+    named = _named(groups, most, code)
+    if named and len(found.cells) <= _MOST_MARKDOWN_COLUMNS:
         rows = [
             [line, *(f"**{each}**" if each in FAILING else each for each in group.outcomes)]
-            for group in groups
-            for line in _as_code(group.tests, _most_of(group, share))
+            for group, tests in named
+            for line in tests
         ]
         yield markdown.table(["test", *map(code, found.labels)], rows)
     else:
-        for group in groups:
+        for group, tests in named:
             yield "\\\n".join(f"**{each}** in {code(cells)}" for each, cells in found.where(group))
-            yield "\n".join(f"- {line}" for line in _as_code(group.tests, _most_of(group, share)))
+            yield markdown.bullets(tests)
     yield from found.notes(len(groups))
     if found.always_failing:
         yield f"{found.always_failing_title}:"
-        tests = _as_code(found.always_failing, min(most, _MOST_ALWAYS_FAILING))
-        yield "\n".join(f"- {line}" for line in tests)
-
-
-def _as_code(tests: Sequence[str], most: int) -> list[str]:
-    named = (code(suite.escaped(test)) for test in suite.examples(tests, most))
-    return [*named, *suite.left_out(len(tests) - most)]
+        most = min(most, _MOST_ALWAYS_FAILING)
+        yield markdown.bullets(suite.listed(found.always_failing, most, code))

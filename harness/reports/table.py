@@ -8,12 +8,12 @@ import click
 from harness.core.model.result import CellResult, Change, Results, ScenarioFacts
 from harness.core.model.verdict import Verdict
 from harness.core.text import axes_text, one_line, size
-from harness.reports import gate_status, numbers, predictions, suite, suite_tables
-from harness.reports.grid import lay_out, wrap
+from harness.reports import facts, gate_status, numbers, predictions, suite, suite_tables
+from harness.reports.grid import lay_out, paragraphs, wrap
 from harness.verdicts import flaky
 from harness.verdicts.expectations import is_unexpected
 from harness.verdicts.gate import breaks
-from harness.verdicts.summary import by_scenario, summarise
+from harness.verdicts.summary import summarise
 
 _COLOURS = {
     "reproduced": "red",
@@ -23,18 +23,13 @@ _COLOURS = {
     "timeout": "magenta",
     "error": "yellow",
 }
-_MAX_NAMED = 3
-_MOST_CHANGED_TESTS = 10  # of one cell
-# Details that vary between two occurrences of the same error.
-_INCIDENTAL = re.compile(r"0x[0-9a-f]+|(?<=python)3\.\d+|(?<=/venvs/)\w+|(?<=pid )\d+")
 
 
 def render(results: Results, *, colour: bool = False, metrics: bool = False) -> str:
     """Render results for a terminal. `metrics` also shows those of scenarios that define none."""
-    facts = {scenario.name: scenario for scenario in results.scenarios}
-    blocks = [list(host_lines(results))]
-    for name, cells in by_scenario(results).items():
-        grid, scenario = lay_out(cells), facts.get(name, ScenarioFacts(name))
+    blocks = [host_lines(results)]
+    for scenario, cells in facts.scenarios(results):
+        grid = lay_out(cells)
         tests = suite.of(cells)
         blocks += [
             [
@@ -51,16 +46,11 @@ def render(results: Results, *, colour: bool = False, metrics: bool = False) -> 
             wrap(one_line(summarise(cells, for_people=True), 2000)),
             *predictions.blocks(results, cells),
         ]
-    blocks.append(list(_footer(results)))
-    return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
+    return paragraphs([*blocks, list(_footer(results))])
 
 
-def host_lines(results: Results) -> Iterator[str]:
-    hosts = [host for host in (results.host, *results.hosts) if host]
-    for host in hosts:
-        yield from wrap(one_line(host.label, 600))
-    if hosts and not any(host.gpus for host in hosts):
-        yield from wrap(one_line(hosts[0].advice or "", 600))
+def host_lines(results: Results) -> list[str]:
+    return [line for text in facts.machines(results) for line in wrap(text)]
 
 
 def title_lines(scenario: ScenarioFacts) -> Iterator[str]:
@@ -73,37 +63,13 @@ def coloured(line: str) -> str:
     return re.sub(rf"(?<!CPU )\b({words})\b", lambda m: click.style(m[0], fg=_COLOURS[m[0]]), line)
 
 
-def errors(cells: Sequence[CellResult]) -> Iterator[tuple[str, str, list[CellResult]]]:
-    """Yield each distinct reason or note once: its label, its text, and the cells that have it."""
-    groups: dict[tuple[str, str], tuple[str, list[CellResult]]] = {}
-    for cell in cells:
-        entries = [(cell.word(cell.verdict), cell.reason), *(("note", n) for n in cell.notes)]
-        entries.append((f"CPU control {cell.word(cell.control)}", cell.control_reason))
-        for label, reason in entries:
-            if reason:
-                key = (label, _INCIDENTAL.sub("", reason))
-                groups.setdefault(key, (reason, []))[1].append(cell)
-    return ((label, reason, group) for (label, _), (reason, group) in groups.items())
-
-
-def has_a_log(label: str) -> bool:
-    return label not in ("note", Verdict.UNTESTED)
-
-
 def reasons(cells: Sequence[CellResult]) -> Iterator[list[str]]:
-    for label, reason, group in errors(cells):
+    for label, reason, group in facts.errors(cells):
         lines = wrap(one_line(f"{label}: {reason}", 1000), "", "  ")
-        lines += wrap(which(group, len(cells)), "  in: ", "      ")
-        if group[0].log and has_a_log(label):
+        lines += wrap(facts.which(group, len(cells)), "  in: ", "      ")
+        if group[0].log and facts.has_a_log(label):
             lines.append(f"  log: {one_line(group[0].log, 1000)}")
         yield lines
-
-
-def which(group: Sequence[CellResult], total: int) -> str:
-    if len(group) == total > 1:
-        return f"all {total:,} cells"
-    more = f"; and {len(group) - _MAX_NAMED:,} more" if len(group) > _MAX_NAMED else ""
-    return "; ".join(axes_text(cell.axes) for cell in group[:_MAX_NAMED]) + more
 
 
 def _ruled_out(cells: Sequence[CellResult], scenario: ScenarioFacts) -> Iterator[str]:
@@ -135,7 +101,7 @@ def _baseline(results: Results, cells: Sequence[CellResult]) -> Iterator[str]:
         if len(tests) > 1 and tests == listed:
             yield "  the same tests as in the cell above"
         else:
-            yield from (f"  {line}" for line in suite.changes_listed(tests, _MOST_CHANGED_TESTS))
+            yield from (f"  {line}" for line in suite.changes_listed(tests))
         listed = tests
         if differences := gate_status.differences_text(cell):
             yield from wrap(one_line(differences, 1000), "  ", "  ")

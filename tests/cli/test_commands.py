@@ -33,7 +33,7 @@ def test_a_bad_flag_exits_2(cli, flag):
 
 
 def test_a_fault_of_the_harness_is_incomplete_and_not_a_broken_expectation(cli):
-    code = "import harness.api, harness.cli; harness.api.plan = None; harness.cli.main()"
+    code = "from harness import cli; from harness.api import operations as o; o.plan = None; cli.main()"
     cli.command[1:] = ["-c", code]
     process = cli.start("plan", cli.write("pass"))
     assert "TypeError" in process.communicate()[1]
@@ -51,7 +51,7 @@ def test_a_snippets_error_cannot_drive_the_terminal(cli):
     ("module", "heavy"),
     [
         ("harness.cli", "{'pydantic_core', 'rich', 'yaml', 'jinja2'}"),
-        ("harness.api", "{'jinja2', 'torch', 'rattler'}"),
+        ("harness.api.operations", "{'jinja2', 'torch', 'rattler'}"),
     ],
 )
 def test_heavy_imports_come_late(module, heavy):

@@ -1,15 +1,14 @@
 """Builds the data that is embedded in the page, for `scripts/data.js` to read."""
 
 import json
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
 from harness.core.model.axes import STACK_AXES
 from harness.core.model.result import CellResult, Results
 from harness.core.model.scenario import BUILT_IN_METRICS
 from harness.core.text import axes_text, counted, number_text, value_text, with_spread
-from harness.core.versions import is_open
-from harness.reports import gate_status, rerun, suite
+from harness.reports import facts, gate_status, rerun, suite
 from harness.reports.page import excerpts, suites
 from harness.reports.page.overview import Entry, Section
 from harness.reports.source import Source
@@ -18,8 +17,8 @@ from harness.verdicts import baseline, flaky
 _Item = TypeVar("_Item", bound=Hashable)
 _Row = tuple[str, ...]
 
-_OF_THE_MACHINE = ("driver", "gpu")
-_SHOWN_APART = (*STACK_AXES, *_OF_THE_MACHINE, "packages", "libraries")
+_MAIN_PARTS = (*STACK_AXES, *facts.OF_THE_MACHINE)
+_SHOWN_APART = (*_MAIN_PARTS, "packages", "libraries")
 
 
 class _Pool(Generic[_Item]):
@@ -32,23 +31,15 @@ class _Pool(Generic[_Item]):
         return self.indexes.setdefault(item, len(self.indexes))
 
 
-class _Tables:
-    """Stores each table and row once, since cells share most tables, and stacks most rows."""
-
-    def __init__(self) -> None:
-        self.rows, self.tables = _Pool[_Row](), _Pool[tuple[int, ...]]()
-
-    def add(self, rows: Iterable[_Row]) -> int:
-        return self.tables.add(tuple(map(self.rows.add, rows)))
-
-
 def of(source: Source, sections: Sequence[Section]) -> dict[str, Any]:
-    results, tables, texts = source.results, _Tables(), _Pool[str]()
-    commands = rerun.commands(results)
+    """Return the data. Each text, row and table is stored once, since cells share most of them."""
+    results, commands = source.results, rerun.commands(source.results)
+    texts, rows, tables = _Pool[str](), _Pool[_Row](), _Pool[tuple[int, ...]]()
     logs = iter(excerpts.share_out(source, [e.cell for each in sections for e in each.entries]))
 
-    def cell_data(entry: Entry, places: list[int]) -> dict[str, Any]:
-        cell, log = entry.cell, next(logs)
+    def cell_data(section: Section, index: int) -> dict[str, Any]:
+        entry, log = section.entries[index], next(logs)
+        cell = entry.cell
         plain = {
             "anchor": entry.anchor,
             "attention": entry.needs_attention,
@@ -56,35 +47,29 @@ def of(source: Source, sections: Sequence[Section]) -> dict[str, Any]:
             "command": commands[cell.key],
             "logPath": cell.log,
             "logCut": not log.is_whole and bool(log.text or cell.log),
-            "places": places,
+            "places": [each.places[index] for each in section.layout.dimensions],
         }
+        own_texts = _texts(entry) | _prediction(results, cell) | {"log": log.text}
         return {key: value for key, value in plain.items() if value} | {
-            "texts": _filled(texts, _texts(entry) | _prediction(results, cell) | {"log": log.text}),
+            "texts": {name: texts.add(text) for name, text in own_texts.items() if text},
             "tables": {
-                name: tables.add(rows) for name, rows in _tables(results, cell).items() if rows
+                name: tables.add(tuple(map(rows.add, table)))
+                for name, table in _tables(results, cell).items()
+                if table
             },
         }
 
     scenarios = [
         _scenario(section, source.metrics)
-        | {
-            "cells": [
-                cell_data(entry, [each.places[index] for each in section.layout.dimensions])
-                for index, entry in enumerate(section.entries)
-            ]
-        }
+        | {"cells": [cell_data(section, index) for index in range(len(section.entries))]}
         for section in sections
     ]
     return {
         "scenarios": scenarios,
         "texts": list(texts.indexes),
-        "rows": list(tables.rows.indexes),
-        "tables": list(tables.tables.indexes),
+        "rows": list(rows.indexes),
+        "tables": list(tables.indexes),
     }
-
-
-def _filled(pool: _Pool[str], texts: dict[str, str | None]) -> dict[str, int]:
-    return {name: pool.add(text) for name, text in texts.items() if text}
 
 
 def _scenario(section: Section, shows_metrics: bool) -> dict[str, Any]:
@@ -102,7 +87,7 @@ def _scenario(section: Section, shows_metrics: bool) -> dict[str, Any]:
         ],
         "columns": section.layout.columns,
         "words": section.layout.words,
-        "derived": _derived(cells),
+        "derived": facts.derived(cells),
         "tests": section.tests and _differing_tests(section.tests, cells),
         "metrics": measured if shows_metrics or section.facts.measured else [],
     }
@@ -129,20 +114,6 @@ def _differing_tests(shown: suites.Shown, cells: Sequence[CellResult]) -> dict[s
         "words": list(words.indexes),
         "isCut": len(groups) < len(shown.suite.differing),
     }
-
-
-def _derived(cells: Sequence[CellResult]) -> list[str]:
-    """Return the names of stack and machine facts that are no axis, but may explain differences."""
-    axes = {axis for cell in cells for axis in cell.axes}
-    names = [n for n in STACK_AXES if {cell.resolved(n) for cell in cells} - {None, "pypi"}]
-    for name in _OF_THE_MACHINE:
-        if len({_seen(cell, name) for cell in cells} - {""}) > 1:
-            names.append(name)
-    return [name for name in names if name not in axes]
-
-
-def _seen(cell: CellResult, name: str) -> str:
-    return str((cell.observed or {}).get(name) or "")
 
 
 def _texts(entry: Entry) -> dict[str, str | None]:
@@ -194,18 +165,18 @@ def _attempts(cell: CellResult) -> str | None:
 def _tables(results: Results, cell: CellResult) -> dict[str, list[_Row]]:
     seen = cell.observed or {}
     parts = baseline.parts(results, cell)
-    main = [name for name in (*STACK_AXES, *_OF_THE_MACHINE) if name in parts]
+    main = [name for name in _MAIN_PARTS if name in parts]
     packages = seen.get("packages") or {}
 
     def part(name: str) -> _Row:
-        is_seen = name in packages or (name in main and _seen(cell, name))
+        is_seen = name in packages or (name in main and facts.observed(cell, name))
         return (name, parts[name]) if is_seen else (name, parts[name], "locked")
 
     libraries = seen.get("libraries")
     most_tests = suites.most_of_a_cell(len(results.cells))
     return {
         "axes": [(axis, value_text(value)) for axis, value in cell.axes.items()],
-        "releases": list(_releases(cell)),
+        "releases": [(axis, found) for axis in cell.axes if (found := facts.release(cell, axis))],
         "stack": [part(name) for name in main],
         "packages": [part(name) for name in parts if name not in main],
         "libraries": [(str(path),) for path in libraries] if isinstance(libraries, list) else [],
@@ -225,14 +196,6 @@ def _tables(results: Results, cell: CellResult) -> dict[str, list[_Row]]:
             for change in (cell.baseline.differences if cell.baseline else ())
         ],
     }
-
-
-def _releases(cell: CellResult) -> Iterator[_Row]:
-    """Yield the resolved release of each axis that names a series, `latest` or `nightly`."""
-    for axis, written in cell.axes.items():
-        release = cell.resolved(axis)
-        if written and release and release != written and is_open(written):
-            yield axis, release
 
 
 def _metrics(cell: CellResult) -> Iterator[_Row]:

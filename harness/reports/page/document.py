@@ -11,7 +11,6 @@ import jinja2
 from markupsafe import Markup
 
 from harness.core.text import inert_json, inert_markup, printable
-from harness.reports.page.overview import Page
 
 _HERE = Path(__file__).parent
 _STYLES = ("theme", "page", "verdicts", "controls", "grid", "panel")
@@ -23,19 +22,22 @@ _SCRIPTS = (
 _UNSAFE = re.compile(r"""[&<>"']|[^ -~]""")  # markup, line breaks, and all beyond ASCII
 
 
-def assemble(page: Page, data: object) -> str:
+def assemble(page: object, data: object) -> str:
     style, script = _joined("styles", _STYLES, "css"), _joined("scripts", _SCRIPTS, "js")
     policy = (
         f"default-src 'none'; style-src {_hash(style)}; script-src {_hash(script)}; "
         "img-src data:; base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'"
     )
-    template = _templates().get_template("page.html.j2")
-    text = template.render(
-        page=page,
-        policy=Markup(policy),
-        style=Markup(style),
-        script=Markup(script),
-        data=Markup(_json(data)),
+    text = (
+        _templates()
+        .get_template("page.html.j2")
+        .render(
+            page=page,
+            policy=Markup(policy),
+            style=Markup(style),
+            script=Markup(script),
+            data=Markup(_json(data)),
+        )
     )
     return inert_markup(text)
 

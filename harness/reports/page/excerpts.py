@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from harness.core.model.result import CellResult
 from harness.core.model.verdict import Verdict
+from harness.reports.gate_status import needs_attention
 from harness.reports.source import Source
 from harness.verdicts import gate
 
@@ -54,9 +55,7 @@ def share_out(source: Source, cells: Sequence[CellResult]) -> list[Excerpt]:
 
 
 def _by_need(source: Source, cells: Sequence[CellResult]) -> dict[str, list[int]]:
-    urgent = [
-        gate.breaks(cell) or gate.lacks_required_answer(source.results, cell) for cell in cells
-    ]
+    urgent = [needs_attention(source.results, cell) for cell in cells]
     failing, passing = list[int](), list[int]()
     errors: dict[tuple[str, str, str], int] = {}
     for index in sorted(range(len(cells)), key=lambda index: not urgent[index]):

@@ -9,14 +9,13 @@ from harness.core.model.result import CellResult, Change, Results, ScenarioFacts
 from harness.core.model.verdict import Verdict
 from harness.core.secrets import scrub
 from harness.core.text import axes_text, one_line, size
-from harness.reports import gate_status, predictions, suite, table
+from harness.reports import facts, gate_status, predictions, suite
 from harness.reports.page import suites
 from harness.reports.page.layout import Layout, lay_out
 from harness.verdicts import gate
-from harness.verdicts.summary import by_scenario, summarise
+from harness.verdicts.summary import summarise
 
 _PLANNED = "planned"
-_MOST_CHANGED_TESTS = 10  # of one finding
 _MEANINGS = {
     "reproduced": "The stack ran, and the failure sought struck at least once.",
     "failed": "The stack ran, and the code failed at least once.",
@@ -42,7 +41,9 @@ class Entry:
 
     @property
     def kind(self) -> str:
-        return kind_of(self.cell.verdict)
+        """Return the internal name of the verdict's symbol and colours. It is never shown."""
+        verdict = self.cell.verdict
+        return "hit" if verdict is Verdict.REPRODUCED else str(verdict or _PLANNED)
 
     @property
     def word(self) -> str:
@@ -72,7 +73,7 @@ class Finding:
     text: str = ""
     differences: tuple[str, ...] = ()
     kind: str | None = None  # where the title is the cells' own verdict
-    tests: tuple[str, ...] = ()
+    tests: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -91,64 +92,35 @@ class Section:
     anchors: Mapping[tuple[str, str], str]  # by each cell's key
 
 
-@dataclass(frozen=True)
-class Tally:
-    word: str
-    kind: str
-    meaning: str
-    count: int
-
-
-@dataclass(frozen=True)
-class Page:
-    is_plan: bool
-    headline: str | None
-    mood: str  # the exit code's name
-    machines: list[str]
-    warnings: list[str]
-    tallies: list[Tally]
-    cells: int
-    needing_attention: int
-    sections: Sequence[Section]
-
-
-def kind_of(verdict: Verdict | None) -> str:
-    """Return the internal name of a verdict's symbol and colours. It is never shown."""
-    return "hit" if verdict is Verdict.REPRODUCED else str(verdict or _PLANNED)
-
-
-def page(results: Results, sections: Sequence[Section]) -> Page:
+def page(results: Results, sections: Sequence[Section]) -> dict[str, object]:
+    """Return what the templates show about the results as a whole."""
     entries = [entry for section in sections for entry in section.entries]
     counts = Counter(entry.word for entry in entries)
     kinds = {entry.word: entry.kind for entry in entries}
-    return Page(
-        is_plan=results.kind == "plan",
-        headline=gate_status.headline(results),
-        mood=gate.exit_code(results).name.lower(),
-        machines=list(_machines(results)),
-        warnings=list(gate_status.warnings(results)),
-        tallies=[Tally(w, kinds[w], text, counts[w]) for w, text in _MEANINGS.items() if counts[w]],
-        cells=len(entries),
-        needing_attention=sum(entry.needs_attention for entry in entries),
-        sections=sections,
-    )
+    return {
+        "kind": "plan" if results.kind == "plan" else "report",
+        "headline": gate_status.headline(results),
+        "mood": gate.exit_code(results).name.lower(),
+        "machines": list(_machines(results)),
+        "warnings": list(gate_status.warnings(results)),
+        "tallies": [
+            {"word": word, "kind": kinds[word], "meaning": meaning, "count": counts[word]}
+            for word, meaning in _MEANINGS.items()
+            if counts[word]
+        ],
+        "needing_attention": sum(entry.needs_attention for entry in entries),
+        "sections": sections,
+    }
 
 
 def sections(results: Results) -> list[Section]:
-    facts = {scenario.name: scenario for scenario in results.scenarios}
-    groups = by_scenario(results) or {name: [] for name in facts}
+    scenarios = facts.scenarios(results) or [(each, []) for each in results.scenarios]
     anchors: Counter[str] = Counter()
-    return [
-        _section(results, facts.get(name, ScenarioFacts(name)), cells, anchors)
-        for name, cells in groups.items()
-    ]
+    return [_section(results, scenario, cells, anchors) for scenario, cells in scenarios]
 
 
 def _machines(results: Results) -> Iterator[str]:
-    hosts = [host for host in (results.host, *results.hosts) if host]
-    yield from dict.fromkeys(one_line(host.label, 600) for host in hosts)
-    if hosts and hosts[0].advice and not any(host.gpus for host in hosts):
-        yield one_line(hosts[0].advice, 600)
+    yield from dict.fromkeys(facts.machines(results))
     if results.runtime:
         yield f"Runtime: {results.runtime}"
     if results.kind == "plan" and results.download_bytes:
@@ -156,7 +128,7 @@ def _machines(results: Results) -> Iterator[str]:
 
 
 def _section(
-    results: Results, facts: ScenarioFacts, cells: Sequence[CellResult], anchors: Counter[str]
+    results: Results, scenario: ScenarioFacts, cells: Sequence[CellResult], anchors: Counter[str]
 ) -> Section:
     has_both_devices = len({cell.device for cell in cells}) > 1
     entries = [
@@ -164,16 +136,16 @@ def _section(
             cell,
             _anchor(cell, anchors),
             axes_text(cell.axes | ({"device": cell.device} if has_both_devices else {})),
-            gate.breaks(cell) or gate.lacks_required_answer(results, cell),
+            gate_status.needs_attention(results, cell),
             gate_status.complaint(results, cell),
         )
         for cell in cells
     ]
     gates = [gate_status.expectations(cells), gate_status.baseline_summary(results, cells)]
-    is_link = re.fullmatch(r"(?i)https?://\S+", facts.report) and facts.report.isprintable()
+    is_link = re.fullmatch(r"(?i)https?://\S+", scenario.report) and scenario.report.isprintable()
     return Section(
-        facts=facts,
-        link=scrub(facts.report) if is_link else None,
+        facts=scenario,
+        link=scrub(scenario.report) if is_link else None,
         entries=entries,
         layout=lay_out(cells),
         summary=one_line(summarise(cells, for_people=True), 2000),
@@ -186,7 +158,7 @@ def _section(
         reasons=_reasons(entries),
         tests=suites.shown(cells, len({cell.scenario for cell in results.cells})),
         forecast=predictions.of(results, cells),
-        anchors={(entry.cell.id, entry.cell.device): entry.anchor for entry in entries},
+        anchors={entry.cell.key: entry.anchor for entry in entries},
     )
 
 
@@ -210,9 +182,7 @@ def _changes(entries: Sequence[Entry]) -> list[Finding]:
         key = (gate_status.CHANGES[cell.baseline.change], text, parts, cell.baseline.tests)
         groups.setdefault(key, []).append(entry_of[id(cell)])
     return [
-        Finding(
-            title, group, text, parts, tests=tuple(suite.changes_listed(tests, _MOST_CHANGED_TESTS))
-        )
+        Finding(title, group, text, parts, tests=suite.changes_listed(tests))
         for (title, text, parts, tests), group in groups.items()
     ]
 
@@ -221,7 +191,7 @@ def _reasons(entries: Sequence[Entry]) -> list[Finding]:
     """Return a finding for each distinct reason, with those that need attention first."""
     entry_of = {id(entry.cell): entry for entry in entries}
     findings = []
-    for title, text, cells in table.errors([entry.cell for entry in entries]):
+    for title, text, cells in facts.errors([entry.cell for entry in entries]):
         group = [entry_of[id(cell)] for cell in cells]
         kind = group[0].kind if title == group[0].word else None
         findings.append(Finding(title, group, one_line(text, 1000), kind=kind))

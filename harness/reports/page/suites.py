@@ -27,19 +27,11 @@ class Names:
 
 
 @dataclass(frozen=True)
-class Place:
-    """The cells in which a group's tests have one outcome."""
-
-    outcome: str
-    kind: str
-    described: str | None  # a summary of the cells, if they are too many to name
-    cells: list[tuple[CellResult, str]]  # each with its label
-
-
-@dataclass(frozen=True)
 class Shown:
     suite: suite.Suite
-    groups: list[tuple[Names, list[Place]]]  # the first groups of the suite's `differing`
+    groups: list[
+        tuple[Names, list[dict[str, object]]]
+    ]  # the first groups of the suite's `differing`
     notes: list[str]
     always_failing: Names
 
@@ -51,14 +43,15 @@ def shown(cells: Sequence[CellResult], scenarios: int) -> Shown | None:
     most = max(_TESTS // scenarios // (len(groups) + 1), _UNFOLDED)
     labels = found.labels
 
-    def places(group: suite.Group) -> list[Place]:
+    def places(group: suite.Group) -> list[dict[str, object]]:
+        """Return each outcome of the group, with the cells that have it."""
         return [
-            Place(
-                outcome,
-                _KINDS.get(outcome, "untested"),
-                found.described(group, positions),
-                [(found.cells[each], labels[each]) for each in positions],
-            )
+            {
+                "outcome": outcome,
+                "kind": _KINDS.get(outcome, "untested"),
+                "described": found.described(group, positions),
+                "cells": [(found.cells[each], labels[each]) for each in positions],
+            }
             for outcome, positions in group.places().items()
         ]
 

@@ -1,0 +1,84 @@
+"""Works out the facts about a scenario's cells that several formats show. No I/O."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
+
+from harness.core.model.axes import STACK_AXES
+from harness.core.model.result import CellResult, Results, ScenarioFacts
+from harness.core.model.verdict import Verdict
+from harness.core.text import axes_text, one_line
+from harness.core.versions import is_open
+from harness.verdicts.summary import by_scenario
+
+T = TypeVar("T")
+
+OF_THE_MACHINE = ("driver", "gpu")
+_MOST_NAMED_CELLS = 3
+# Details that vary between two occurrences of the same error.
+_INCIDENTAL = re.compile(r"0x[0-9a-f]+|(?<=python)3\.\d+|(?<=/venvs/)\w+|(?<=pid )\d+")
+
+
+def scenarios(results: Results) -> list[tuple[ScenarioFacts, list[CellResult]]]:
+    """Return each scenario that has cells, with those cells."""
+    known = {scenario.name: scenario for scenario in results.scenarios}
+    groups = by_scenario(results)
+    return [(known.get(name, ScenarioFacts(name)), cells) for name, cells in groups.items()]
+
+
+def machines(results: Results) -> Iterator[str]:
+    """Yield a line for each machine, and advice if none of them has a GPU."""
+    hosts = [host for host in (results.host, *results.hosts) if host]
+    yield from (one_line(host.label, 600) for host in hosts)
+    if hosts and hosts[0].advice and not any(host.gpus for host in hosts):
+        yield one_line(hosts[0].advice, 600)
+
+
+def observed(cell: CellResult, name: str) -> str:
+    return str((cell.observed or {}).get(name) or "")
+
+
+def derived(cells: Sequence[CellResult]) -> list[str]:
+    """Return the names of stack and machine facts that are no axis, but may explain differences."""
+    axes = {axis for cell in cells for axis in cell.axes}
+    names = [n for n in STACK_AXES if {cell.resolved(n) for cell in cells} - {None, "pypi"}]
+    names += [n for n in OF_THE_MACHINE if len({observed(cell, n) for cell in cells} - {""}) > 1]
+    return [name for name in names if name not in axes]
+
+
+def release(cell: CellResult, axis: str) -> str | None:
+    """Return the resolved release of an axis that names a series, `latest` or `nightly`."""
+    written, resolved = cell.axes[axis], cell.resolved(axis)
+    return resolved if written and resolved != written and is_open(written) else None
+
+
+def errors(cells: Sequence[CellResult]) -> Iterator[tuple[str, str, list[CellResult]]]:
+    """Yield each distinct reason or note once: its label, its text, and the cells that have it."""
+    groups: dict[tuple[str, str], tuple[str, list[CellResult]]] = {}
+    for cell in cells:
+        entries = [(cell.word(cell.verdict), cell.reason), *(("note", n) for n in cell.notes)]
+        entries.append((f"CPU control {cell.word(cell.control)}", cell.control_reason))
+        for label, reason in entries:
+            if reason:
+                key = (label, _INCIDENTAL.sub("", reason))
+                groups.setdefault(key, (reason, []))[1].append(cell)
+    return ((label, reason, group) for (label, _), (reason, group) in groups.items())
+
+
+def has_a_log(label: str) -> bool:
+    return label not in ("note", Verdict.UNTESTED)
+
+
+def which(group: Sequence[CellResult], total: int) -> str:
+    """Name a group of cells, out of `total` cells."""
+    if len(group) == total > 1:
+        return f"all {total:,} cells"
+    return some([cell.axes for cell in group], _MOST_NAMED_CELLS, name=axes_text)
+
+
+def some(
+    items: Sequence[T], most: int, separator: str = "; ", name: Callable[[T], str] = str
+) -> str:
+    """Name the first `most` items, and count the rest."""
+    more = [f"and {len(items) - most:,} more"] if len(items) > most else []
+    return separator.join([*map(name, items[:most]), *more])

@@ -47,18 +47,26 @@ def _labels(cells: Sequence[CellResult]) -> list[Column]:
     return [[one_line(text, _WIDEST_LABEL) for text in column] for column in columns]
 
 
-def _columns(cells: Sequence[CellResult]) -> Iterator[list[Column]]:
-    """Yield the group of columns for each metric, starting with the compared metrics."""
-    compared = [each.name for cell in cells for each in cell.comparisons]
+def names(cells: Sequence[CellResult]) -> list[str]:
+    """Return the names of the cells' metrics: those that are compared first, built-in ones last."""
     own = [name for cell in cells for name in cell.metrics if name not in BUILT_IN_METRICS]
     built_in = [name for name in BUILT_IN_METRICS if any(name in cell.metrics for cell in cells)]
-    for name in dict.fromkeys([*compared, *own, *built_in]):
+    return list(dict.fromkeys([*_compared(cells), *own, *built_in]))
+
+
+def _compared(cells: Sequence[CellResult]) -> list[str]:
+    return [each.name for cell in cells for each in cell.comparisons]
+
+
+def _columns(cells: Sequence[CellResult]) -> Iterator[list[Column]]:
+    """Yield the group of columns for each metric."""
+    for name in names(cells):
         values = (
             with_spread(cell.metrics[name], cell.spread.get(name)) if name in cell.metrics else "-"
             for cell in cells
         )
         ratios = [["to reference", *(_ratio(cell, name) for cell in cells)]]
-        yield [[one_line(name), *values], *(ratios if name in compared else [])]
+        yield [[one_line(name), *values], *(ratios if name in _compared(cells) else [])]
 
 
 def _ratio(cell: CellResult, name: str) -> str:

@@ -51,6 +51,7 @@ def test_a_snippets_error_cannot_drive_the_terminal(cli):
     ("module", "heavy"),
     [
         ("harness.cli", "{'pydantic_core', 'rich', 'yaml', 'jinja2'}"),
+        ("harness.cli", "{'harness.reports.formats', 'harness.core.model.result'}"),
         ("harness.api.operations", "{'jinja2', 'torch', 'rattler'}"),
     ],
 )

@@ -43,15 +43,18 @@ def variety():
         yield replace(RESULTS, cells=tuple(cells))
 
 
-@pytest.mark.parametrize("suffix", MINE)
+@pytest.mark.parametrize("suffix", formats.BY_SUFFIX)
 def test_a_report_replaces_its_own_kind_and_no_other(tmp_path, suffix):
     path = tmp_path / f"report{suffix}"
     for text in ("", *(formats.render(formats.of_file(path), r, None) for r in variety())):
         for line_end in ("\n", "\r\n"):
             path.write_text(text, "utf-8", newline=line_end)
             check_reports([path])
-    others = [formats.of_file(Path(f"a{each}")) for each in MINE if each != suffix]
-    for text in (MINE[suffix], *(formats.render(name, RESULTS, None) for name in others)):
+    others = [formats.of_file(Path(f"a{each}")) for each in formats.BY_SUFFIX if each != suffix]
+    for text in (
+        MINE.get(suffix, "mine"),
+        *(formats.render(name, RESULTS, None) for name in others),
+    ):
         path.write_text(text, "utf-8")
         with pytest.raises(BadInput, match="is not a report of the harness, and was left as it is"):
             check_reports([path])

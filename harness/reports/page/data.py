@@ -6,9 +6,8 @@ from typing import Any, Generic, TypeVar
 
 from harness.core.model.axes import STACK_AXES
 from harness.core.model.result import CellResult, Results
-from harness.core.model.scenario import BUILT_IN_METRICS
 from harness.core.text import axes_text, counted, number_text, value_text, with_spread
-from harness.reports import facts, gate_status, rerun, suite
+from harness.reports import facts, gate_status, numbers, rerun, suite
 from harness.reports.page import excerpts, suites
 from harness.reports.page.overview import Entry, Section
 from harness.reports.source import Source
@@ -74,11 +73,6 @@ def of(source: Source, sections: Sequence[Section]) -> dict[str, Any]:
 
 def _scenario(section: Section, shows_metrics: bool) -> dict[str, Any]:
     cells = [entry.cell for entry in section.entries]
-    compared = [each.name for cell in cells for each in cell.comparisons]
-    measured = sorted(
-        dict.fromkeys(name for cell in cells for name in cell.metrics),
-        key=lambda name: (name not in compared, name in BUILT_IN_METRICS, name != "seconds"),
-    )
     return {
         "name": section.facts.name,
         "dimensions": [
@@ -89,7 +83,7 @@ def _scenario(section: Section, shows_metrics: bool) -> dict[str, Any]:
         "words": section.layout.words,
         "derived": facts.derived(cells),
         "tests": section.tests and _differing_tests(section.tests, cells),
-        "metrics": measured if shows_metrics or section.facts.measured else [],
+        "metrics": numbers.names(cells) if shows_metrics or section.facts.measured else [],
     }
 
 

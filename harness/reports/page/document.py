@@ -4,7 +4,6 @@ import base64
 import hashlib
 import json
 import re
-from functools import cache
 from pathlib import Path
 
 import jinja2
@@ -28,37 +27,31 @@ def assemble(page: object, data: object) -> str:
         f"default-src 'none'; style-src {_hash(style)}; script-src {_hash(script)}; "
         "img-src data:; base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'"
     )
-    text = (
-        _templates()
-        .get_template("page.html.j2")
-        .render(
-            page=page,
-            policy=Markup(policy),
-            style=Markup(style),
-            script=Markup(script),
-            data=Markup(_json(data)),
-        )
+    text = _TEMPLATES.get_template("page.html.j2").render(
+        page=page,
+        policy=Markup(policy),
+        style=Markup(style),
+        script=Markup(script),
+        data=Markup(_json(data)),
     )
     return inert_markup(text)
-
-
-@cache
-def _templates() -> jinja2.Environment:
-    return jinja2.Environment(
-        loader=jinja2.FileSystemLoader(_HERE / "templates"),
-        autoescape=True,
-        finalize=_as_text,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
 
 
 def _as_text(value: object) -> Markup:
     if isinstance(value, Markup):
         return value
     return Markup(_UNSAFE.sub(lambda found: f"&#{ord(found[0])};", printable(str(value))))
+
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(_HERE / "templates"),
+    autoescape=True,
+    finalize=_as_text,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    keep_trailing_newline=True,
+)
 
 
 def _json(data: object) -> str:

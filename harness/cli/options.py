@@ -131,21 +131,26 @@ def settings(*names: str) -> Callable[[F], F]:
     return together(*(_SETTINGS[name] for name in names))
 
 
-def _show_logs(ctx: click.Context, option: click.Parameter, level: int) -> None:
-    if level:
-        from harness.core import logs
+def verbose(command: Callable[..., None]) -> Callable[..., None]:
+    """Add `--verbose`, which takes effect when the command runs and not when it is parsed."""
 
-        logs.show(level)
+    @click.option(
+        "--verbose",
+        "-v",
+        count=True,
+        help="Show each command that the harness runs. -vv also shows why it chose each stack.",
+    )
+    @functools.wraps(command)
+    def logged(verbose: int, **given: Any) -> None:
+        if verbose:
+            from harness.core import logs
+
+            logs.show(verbose)
+        command(**given)
+
+    return logged
 
 
-verbose = click.option(
-    "--verbose",
-    "-v",
-    count=True,
-    expose_value=False,
-    callback=_show_logs,
-    help="Show each command that the harness runs. -vv also shows why it chose each stack.",
-)
 for_another_machine: Decorator = together(
     click.option(
         "--for-gpu", metavar="NAME", help='Predict support on this GPU: "RTX 3090", A100, sm_86.'

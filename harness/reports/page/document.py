@@ -4,14 +4,12 @@ import base64
 import hashlib
 import json
 import re
-from functools import cache
 from pathlib import Path
 
 import jinja2
 from markupsafe import Markup
 
 from harness.core.text import inert_json, inert_markup, printable
-from harness.reports.page.overview import Page
 
 _HERE = Path(__file__).parent
 _STYLES = ("theme", "page", "verdicts", "controls", "grid", "panel")
@@ -23,14 +21,13 @@ _SCRIPTS = (
 _UNSAFE = re.compile(r"""[&<>"']|[^ -~]""")  # markup, line breaks, and all beyond ASCII
 
 
-def assemble(page: Page, data: object) -> str:
+def assemble(page: object, data: object) -> str:
     style, script = _joined("styles", _STYLES, "css"), _joined("scripts", _SCRIPTS, "js")
     policy = (
         f"default-src 'none'; style-src {_hash(style)}; script-src {_hash(script)}; "
         "img-src data:; base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'"
     )
-    template = _templates().get_template("page.html.j2")
-    text = template.render(
+    text = _TEMPLATES.get_template("page.html.j2").render(
         page=page,
         policy=Markup(policy),
         style=Markup(style),
@@ -40,23 +37,21 @@ def assemble(page: Page, data: object) -> str:
     return inert_markup(text)
 
 
-@cache
-def _templates() -> jinja2.Environment:
-    return jinja2.Environment(
-        loader=jinja2.FileSystemLoader(_HERE / "templates"),
-        autoescape=True,
-        finalize=_as_text,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
-
-
 def _as_text(value: object) -> Markup:
     if isinstance(value, Markup):
         return value
     return Markup(_UNSAFE.sub(lambda found: f"&#{ord(found[0])};", printable(str(value))))
+
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(_HERE / "templates"),
+    autoescape=True,
+    finalize=_as_text,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    keep_trailing_newline=True,
+)
 
 
 def _json(data: object) -> str:

@@ -8,7 +8,7 @@ from harness.cli import options
 from harness.cli.selection import Selecting, selecting
 
 if TYPE_CHECKING:
-    from harness.api import Selection
+    from harness.api.selection import Selection
     from harness.running.choose import Machines
 
 
@@ -81,7 +81,7 @@ def bisect(
 
     After an interruption or a reboot, the same command goes on.
     """
-    from harness import api
+    from harness.api import operations
     from harness.cli.output import show
     from harness.investigate.bisect.goal import Question
     from harness.running.cell import Options
@@ -92,8 +92,8 @@ def bisect(
     question = Question(
         good, bad, axis, skip, None if steady else confidence, not no_separate, restart
     )
-    how = api.Execution(machines, out, resume, Options(jobs=1, control=False))
-    found, results, folder = api.bisect(context, selection, how, question)
+    how = operations.Execution(machines, out, resume, Options(jobs=1, control=False))
+    found, results, folder = operations.bisect(context, selection, how, question)
     context.progress.say("")
     show(results, output_format, folder, found)
     if output_format == "table" and found.boundaries:

@@ -9,7 +9,7 @@ from harness.cli.selection import Selecting, selecting
 from harness.core.errors import ExitCode
 
 if TYPE_CHECKING:
-    from harness.api import Selection
+    from harness.api.selection import Selection
     from harness.running.choose import Machines
 
 
@@ -37,15 +37,15 @@ def export(
 
     It holds the first cell that reproduces, or the one that --only names.
     """
-    from harness import api
+    from harness.api import operations
     from harness.cli.output import show
 
     context = options.context_of(settings)
     named = [path for path in selection.paths if isinstance(path, Path)]
-    bundle, results, folder = api.export(
+    bundle, results, folder = operations.export(
         context,
         selection,
-        api.Execution(machines),
+        operations.Execution(machines),
         out or Path(f"{named[0].stem if named else Path.cwd().name}-bundle"),
     )
     context.progress.say("" if bundle else "\nNo cell could be run, so nothing was written.\n")

@@ -12,7 +12,7 @@ from harness.cli.help import Sectioned
 from harness.core.errors import BadInput
 
 if TYPE_CHECKING:
-    from harness.api import Selection
+    from harness.api.selection import Selection
     from harness.scenario.command_line import CommandLine
 
 _AXES = ("torch", "tensorflow", "jax", "nnabla", "python", "cuda", "cudnn")
@@ -53,7 +53,7 @@ def selection_of(
     paths: Sequence[Path], line: "CommandLine | None", given: dict[str, Any]
 ) -> "Selection":
     """Return the `Selection` that the options describe, and remove those options from `given`."""
-    from harness.api import Selection
+    from harness.api.selection import Selection
 
     lock, no_lock = given.pop("lock"), given.pop("no_lock")
     if lock and no_lock:

@@ -9,7 +9,7 @@ from harness.cli.selection import Selecting, selecting
 from harness.core.errors import ExitCode
 
 if TYPE_CHECKING:
-    from harness.api import Selection
+    from harness.api.selection import Selection
     from harness.running.choose import Machines
 
 
@@ -40,13 +40,13 @@ def triage(
 
     It starts from the first cell that reproduces, or the one that --only names.
     """
-    from harness import api
+    from harness.api import operations
     from harness.cli.output import show
     from harness.verdicts.gate import exit_code
 
     context = options.context_of(settings)
-    found, results, folder = api.triage(
-        context, selection, api.Execution(machines, out), max_stacks
+    found, results, folder = operations.triage(
+        context, selection, operations.Execution(machines, out), max_stacks
     )
     context.progress.say("")
     show(results, output_format, folder, found)

@@ -13,8 +13,8 @@ from harness.core.files import digest, sha256_of
 from harness.core.model.scenario import Scenario
 from harness.core.secrets import scrub
 from harness.core.serialization import serialize
+from harness.reports import formats
 from harness.scenario.paths import is_readable, walk
-from harness.store import recognition
 
 # At most this much of a project or mount is hashed. Its largest files then count by size alone.
 _READ_BYTES = 1 << 30
@@ -86,5 +86,5 @@ def _contents(files: Mapping[str, Path | bytes]) -> Iterator[tuple[str, object]]
 
 
 def _is_a_report(name: str, path: Path) -> bool:
-    kind = recognition.BY_SUFFIX.get(Path(name).suffix.lower())
-    return bool(kind and recognition.is_report(kind, path))
+    kind = formats.BY_SUFFIX.get(Path(name).suffix.lower())
+    return bool(kind and formats.is_report(kind, path))

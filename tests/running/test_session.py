@@ -7,7 +7,9 @@ from dataclasses import replace
 
 import pytest
 
-from harness.api import Execution, Selection, operations
+from harness.api import operations
+from harness.api.operations import Execution
+from harness.api.selection import Selection
 from harness.core.context import Context
 from harness.core.model.scenario import Returns, Source
 from harness.core.settings import Settings, read_network

@@ -10,6 +10,7 @@ from harness.catalog import tables, torch
 from harness.catalog.builds import CONDA_FORGE
 from harness.catalog.cuda import toolkits
 from harness.core import versions
+from harness.core.model.axes import FRAMEWORKS
 from harness.core.model.stack import Library, Stack
 
 
@@ -71,20 +72,12 @@ def known(framework: str) -> tuple[Software, ...]:
             for builds in torch.builds().values()
             for build in builds
         ]
-        recipes = [
-            _of_row(framework, "torch", CONDA_FORGE, r) for r in tables.rows("torch_conda_forge")
-        ]
+        recipes = [_of_row(framework, row, CONDA_FORGE) for row in tables.rows("torch_conda_forge")]
         return tuple(sorted([*wheels, *recipes], key=lambda b: versions.parse(b.release or "0")))
-    if framework == "tensorflow":
-        rows = tables.rows("tensorflow_builds")
-        return tuple(_of_row(framework, "series", "pypi", row) for row in rows)
-    if framework == "jax":
-        rows = tables.rows("jax_builds")
-        return tuple(Software(framework, r["first"], r["oldest_cuda"], r["cudnn"]) for r in rows)
-    if framework == "nnabla":
-        rows = tables.rows("nnabla_builds")
-        return tuple(Software(framework, None, row["cuda"], row["cudnn"]) for row in rows)
-    return ()
+    table = f"{framework}_builds"
+    rows = tables.rows(table) if framework in FRAMEWORKS and tables.exists(table) else []
+    # Only a table with a row for each series says which build a release on the index is.
+    return tuple(_of_row(framework, row, "pypi" if "series" in row else None) for row in rows)
 
 
 @cache
@@ -95,13 +88,12 @@ def _by_series(framework: str) -> dict[str, list[Software]]:
     return found
 
 
-def _of_row(framework: str, release: str, channel: str, row: dict[str, str]) -> Software:
-    """Convert a table's row to `Software`. `release` names the column that holds the release."""
+def _of_row(framework: str, row: dict[str, str], channel: str | None) -> Software:
+    release = row.get(framework) or row.get("series") or row.get("first")
+    cuda = row.get("oldest_cuda") or row["cuda"]
     sass, ptx = (tables.known_list(row.get(kind, tables.UNKNOWN)) for kind in ("sass", "ptx"))
-    is_unverified = bool(tables.provenance(row).mark("sass"))
-    return Software(
-        framework, row[release], row["cuda"], row["cudnn"], channel, sass, ptx, is_unverified
-    )
+    is_unverified = "sass" in row and bool(tables.provenance(row).mark("sass"))
+    return Software(framework, release, cuda, row["cudnn"], channel, sass, ptx, is_unverified)
 
 
 def readings(software: Software) -> list[Software]:

@@ -92,9 +92,9 @@ def oldest_supported(framework: str, on: Machine, channel: str | None = None) ->
 
 
 def newest_supported(framework: str, on: Machine, channel: str | None = None) -> Software | None:
-    if framework not in ("torch", "tensorflow"):
-        return None  # The other frameworks' tables don't list every release.
-    builds = sorted(known(framework), key=lambda b: versions.parse(b.release or "0"), reverse=True)
+    # A table whose builds have no channel doesn't list every release.
+    listed = (build for build in known(framework) if build.channel)
+    builds = sorted(listed, key=lambda build: versions.parse(build.release or "0"), reverse=True)
     return _first_supported(builds, on, channel)
 
 

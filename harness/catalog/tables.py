@@ -21,6 +21,10 @@ class Provenance:
 NO_PROVENANCE = Provenance((), ())
 
 
+def exists(table: str) -> bool:
+    return (FOLDER / f"{table}.csv").is_file()
+
+
 def rows(table: str) -> list[dict[str, str]]:
     with (FOLDER / f"{table}.csv").open(encoding="utf-8") as file:
         return list(csv.DictReader(file))

@@ -10,6 +10,7 @@ import click
 from click.shell_completion import CompletionItem, add_completion_class
 
 from harness.cli.completion_shells import SHELLS
+from harness.core.model.axes import FLAGS
 
 Completer = Callable[[click.Context, str], list[CompletionItem]]
 
@@ -57,6 +58,8 @@ def _completer(parameter: click.Parameter) -> Completer | None:
     for flag in parameter.opts:
         if flag in ("--only", "--good", "--bad", "--skip", "--axis"):
             return partial(_conditions, flag)
+        if (axis := flag.removeprefix("--")) in FLAGS:
+            return lambda _, typed: _offer(typed, _choices(axis))
         if flag == "--from":
             return lambda _, typed: _offer(typed, (file.stem for file in _ready()))
         if flag == "--platform":
@@ -75,6 +78,12 @@ def _offer(typed: str, words: Iterable[str], unfinished: str = "") -> list[Compl
         for word in dict.fromkeys(words)
         if word.startswith(typed)
     ]
+
+
+def _choices(axis: str) -> Iterable[str]:
+    from harness.scenario import axes
+
+    return axes.named(axis).choices
 
 
 def _ready() -> list[Path]:
@@ -118,8 +127,8 @@ def _conditions(flag: str, ctx: click.Context, typed: str) -> list[CompletionIte
         others = [*(f"{axis}=" for axis in axes.SINGLE), *(f"{group}." for group in axes.GROUPS)]
         return _offer(typed, others, "=.")
     values = known.get(name, [])
-    if name == "channel" and flag != "--only":
-        values = [*values, *axes.CHANNELS]
+    if flag != "--only":
+        values = [*values, *axes.named(name).choices]
     if not axes.is_versioned(name):
         return _offer(typed, (f"{name}={value}" for value in values))
     exact = [value for value in values if not versions.is_range(value)]

@@ -2,6 +2,8 @@
 
 import click
 
+from harness.core.model.axes import FLAGS
+
 _SECTIONS = {
     "Which cells": "only cell device shard lock no_lock",
     "What the code may use": "pass_env trust",
@@ -9,8 +11,7 @@ _SECTIONS = {
     "Gates": "expect baseline require_gpu",
     "Output": "out reports metrics output_format for_gpu for_driver verbose",
     "In place of a scenario, with -- COMMAND, which runs in the current folder": (
-        "torch tensorflow jax nnabla python cuda cudnn requirements no_requirements mount "
-        "failure success timeout save"
+        f"{' '.join(FLAGS)} requirements no_requirements mount failure success timeout save"
     ),
     "Settings": (
         "home platform pytorch_index conda_forge base_image build_network engine_option registry "

@@ -10,12 +10,12 @@ import click
 
 from harness.cli.help import Sectioned
 from harness.core.errors import BadInput
+from harness.core.model.axes import FLAGS
 
 if TYPE_CHECKING:
     from harness.api import Selection
     from harness.scenario.command_line import CommandLine
 
-_AXES = ("torch", "tensorflow", "jax", "nnabla", "python", "cuda", "cudnn")
 _SINGLE = ("failure", "success", "timeout", "save")
 _AFTER_DASHES = "harness.after_dashes"
 
@@ -73,13 +73,12 @@ def selection_of(
     )
 
 
-def _option(name: str, metavar: str | None, help: str, **more: Any) -> Callable[[Any], Any]:
+def _option(name: str, metavar: str | None, help: str | None, **more: Any) -> Callable[[Any], Any]:
     return click.option(f"--{name}", metavar=metavar, help=help, **more)
 
 
 _in_place_of_a_file = [
-    _option("torch", "VERSIONS", "Such as 1.2.0,1.13.1 or '>=2.4' or nightly.", multiple=True),
-    *(_option(axis, "VERSIONS", "Likewise.", multiple=True) for axis in _AXES[1:]),
+    *(_option(name, each.metavar, each.flag, multiple=True) for name, each in FLAGS.items()),
     _option("requirements", "FILE", "[default: requirements.txt, if it is there]", multiple=True),
     _option("no-requirements", None, "Leave requirements.txt out.", is_flag=True),
     _option("mount", "SOURCE:TARGET", "Data to show without copying it.", multiple=True),
@@ -136,7 +135,7 @@ def _paths_or_line(
     from harness.scenario.command_line import CommandLine
 
     words = click.get_current_context().meta[_AFTER_DASHES]
-    names = (*_AXES, *_SINGLE, "requirements", "no_requirements", "mount")
+    names = (*FLAGS, *_SINGLE, "requirements", "no_requirements", "mount")
     flags = {name: value for name in names if (value := given.pop(name)) not in (None, (), False)}
     if not flags and (_is_a_scenario(words[0]) if words else paths):
         return (*paths, *map(Path, words)), None
@@ -154,7 +153,7 @@ def _paths_or_line(
         raise click.UsageError("Give a scenario file, or a command after `--`.")
     return (), CommandLine(
         words,
-        {axis: flags[axis] for axis in _AXES if axis in flags},
+        {axis: flags[axis] for axis in FLAGS if axis in flags},
         flags.get("requirements", () if "no_requirements" in flags else None),
         flags.get("mount", ()),
         flags.get("failure"),

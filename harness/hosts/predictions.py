@@ -13,7 +13,6 @@ from harness.catalog import support, torch
 from harness.catalog.builds import CONDA_FORGE
 from harness.catalog.software import Software, readable
 from harness.core import versions
-from harness.core.model.axes import FRAMEWORKS
 from harness.core.model.result import CellResult, Results, StackFacts
 from harness.core.model.stack import Targets
 from harness.core.model.support import Machine, Outlook, Prediction, Support, SupportedBuild
@@ -38,8 +37,8 @@ def predicted(results: Results, machine: Machine | None) -> Results:
         replace(cell, prediction=found[cell.stack.id] if cell.stack else None)
         for cell in results.cells
     )
-    frameworks = dict.fromkeys(filter(None, map(framework_of, stacks.values())))
-    oldest = [*_oldest_among(cells, stacks)]
+    frameworks = dict.fromkeys(stack.framework for stack in stacks.values() if stack.framework)
+    oldest = [*_oldest_among(cells)]
     newest: list[SupportedBuild] = []
     if all(lock.get("platform") == torch.PLATFORM for lock in results.locks.values()):
         for name in frameworks:
@@ -50,22 +49,21 @@ def predicted(results: Results, machine: Machine | None) -> Results:
 
 
 def framework_of(stack: StackFacts) -> str | None:
-    return next((name for name in FRAMEWORKS if getattr(stack, name)), None)
+    return stack.framework
 
 
 def _of_stack(
     stack: StackFacts, read: Targets | None, platform: str, machine: Machine
 ) -> Prediction:
-    framework = framework_of(stack)
     if stack.image and not stack.python:
         return Prediction(Support.UNKNOWN, "only a run can look into an image", ("not_known",))
-    if not (stack.cuda or framework):
+    if not (stack.cuda or stack.framework):
         return Prediction(Support.UNKNOWN, "it names no framework and no CUDA", ("not_known",))
     if not stack.cuda and stack.channel in _PUBLIC_CHANNELS:
         return Prediction(Support.UNSUPPORTED, "it is for the CPU alone", ("no_cuda",))
     is_catalogued = platform == torch.PLATFORM and stack.channel
     software = Software(
-        *(framework, framework and getattr(stack, framework), stack.cuda, stack.cudnn),
+        *(stack.framework, stack.release, stack.cuda, stack.cudnn),
         channel=stack.channel if is_catalogued else "own",
         sass=read.sass if read else None,
         ptx=read.ptx if read else None,
@@ -77,21 +75,17 @@ def _of_stack(
     return Prediction(fit.support, fit.reason, kinds, "binaries" if software.is_read else "catalog")
 
 
-def _oldest_among(
-    cells: Sequence[CellResult], stacks: dict[str, StackFacts]
-) -> Iterator[SupportedBuild]:
-    groups: dict[tuple[str, str], dict[str, SupportedBuild]] = {}
+def _oldest_among(cells: Sequence[CellResult]) -> Iterator[SupportedBuild]:
+    """Yield the oldest supported build of each framework in each scenario."""
+    groups: dict[tuple[str, str], list[SupportedBuild]] = {}
     for cell in cells:
-        if cell.stack and cell.prediction and cell.prediction.support is Support.SUPPORTED:
-            stack = stacks[cell.stack.id]
-            if name := framework_of(stack):
-                oldest = SupportedBuild(
-                    name, getattr(stack, name), stack.cuda, stack.channel, cell.scenario
-                )
-                groups.setdefault((cell.scenario, name), {})[stack.id] = oldest
+        is_supported = cell.prediction and cell.prediction.support is Support.SUPPORTED
+        if is_supported and (stack := cell.stack) and (name := stack.framework):
+            build = SupportedBuild(name, stack.release, stack.cuda, stack.channel, cell.scenario)
+            groups.setdefault((cell.scenario, name), []).append(build)
     for group in groups.values():
         yield min(
-            group.values(),
+            group,
             key=lambda each: [
                 versions.parse(readable(v) or "0") for v in (each.release, each.cuda)
             ],

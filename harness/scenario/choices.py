@@ -1,6 +1,5 @@
 """Reads the parts of a scenario whose keys are axes: `matrix`, `expect` and `differs_from`."""
 
-import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -134,16 +133,11 @@ class ChoiceReader:
     def _values(self, location: Location, axis: str, given: object) -> Iterator[str | None]:
         for number, value in enumerate(listed(given)):
             try:
-                yield self._if_it_exists(axis, axes.axis_value(axis, value))
+                read = axes.axis_value(axis, value)
+                axes.named(axis).check_files(read or "", self.document.path.parent)
+                yield read
             except ValueError as error:
                 self.document.complain((*location, number), str(error))
-
-    def _if_it_exists(self, axis: str, value: str | None) -> str | None:
-        if axis in FRAMEWORKS and value and axes.is_wheel(value) and not axes.is_address(value):
-            path = axes.wheel_location(value, self.document.path.parent)
-            if not os.path.isfile(path):
-                raise ValueError(f"`{value}` does not exist; paths are relative to the scenario")
-        return value
 
 
 def _flattened(location: Location, data: Mapping[str, Any]) -> Iterator[tuple[Location, str, Any]]:

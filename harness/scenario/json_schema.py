@@ -12,33 +12,16 @@ from types import NoneType, UnionType
 from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
 from harness.core import versions
-from harness.core.model.axes import FRAMEWORKS, Device
+from harness.core.model.axes import AXES, FRAMEWORKS, Device
 from harness.core.model.scenario import BUILT_IN_METRICS
 from harness.core.model.verdict import Verdict
 from harness.core.serialization import key_of
 from harness.scenario import axes, schema
+from harness.scenario.axes.base import Axis
 
 Shape = dict[str, Any]
 
 _CODE = ("snippet", "script", "command")
-_AXES = {
-    **{
-        name: f"Versions of {name}: releases, series, quoted ranges, latest, nightly or wheels."
-        for name in FRAMEWORKS
-    },
-    "python": "Versions of Python, from 3.6.",
-    "cuda": "Versions of CUDA. It needs a framework.",
-    "cudnn": "Versions of cuDNN. It needs a framework.",
-    "driver": "The NVIDIA driver that a machine must have, such as 550.",
-    "channel": "Where the framework comes from. `pytorch` is PyTorch's own wheel index.",
-    "gpu": "The GPU that a machine must have, such as H100.",
-    "image": "Ready images, used as they are.",
-    "packages": "Versions of packages. They outrank `requires` and the framework's own pins.",
-    "env": "Values of variables; null unsets one.",
-    "params": "Values of parameters. Each reaches the code as HARNESS_PARAM_<NAME>.",
-}
-_VARIABLE = "[A-Za-z_][A-Za-z0-9_]*"
-_MEMBERS = {"packages": "[A-Za-z0-9][A-Za-z0-9_.-]*", "env": _VARIABLE, "params": "[A-Za-z0-9_]+"}
 _NUMBER = r"\+?[0-9_.]+([eE][-+]?[0-9]+)?"
 
 
@@ -192,7 +175,7 @@ def _of_key(model: type[schema.Section], key: str) -> Shape | None:
         case schema.ScenarioFile, "device":
             return _words(get_args(Device), "cuda")
         case schema.ScenarioFile, "env":
-            return _map(_VARIABLE, _or_null(_scalar()))
+            return _map(axes.named("env").members, _or_null(_scalar()))
         case schema.ScenarioFile, "metrics":
             return _map("[A-Za-z][A-Za-z0-9_]{0,39}", {"type": "string", "pattern": r"\("})
         case schema.ScenarioFile, "toolkit":
@@ -224,7 +207,8 @@ def _choice(**others: Shape) -> Shape:
         "type": "object",
         "properties": {**others, **{axis: _ref(axis) for axis in (*axes.SINGLE, *axes.GROUPS)}},
         "patternProperties": {
-            rf"^{group}\.{_MEMBERS[group]}$": _ref(f"{group}.NAME") for group in axes.GROUPS
+            rf"^{group}\.{axes.named(group).members}$": _ref(f"{group}.NAME")
+            for group in axes.GROUPS
         },
         "additionalProperties": False,
     }
@@ -246,23 +230,22 @@ def _rule() -> Shape:
 
 
 def _axis_definitions() -> dict[str, Shape]:
-    def values(axis: str) -> Shape:
-        return {"description": _AXES[axis], **_one_or_more(_value(axis), minItems=1)}
-
-    definitions = {axis: values(axis) for axis in axes.SINGLE}
-    for group in axes.GROUPS:
-        members = _map(_MEMBERS[group], _ref(f"{group}.NAME"))
-        definitions[group] = {"description": _AXES[group], **members}
-        definitions[f"{group}.NAME"] = values(group)
+    definitions = {}
+    for axis in map(axes.named, AXES):
+        name, about = axis.name, {"description": axis.description.replace("{name}", axis.name)}
+        if axis.members:
+            definitions[name] = about | _map(axis.members, _ref(f"{name}.NAME"))
+            name += ".NAME"
+        definitions[name] = about | _one_or_more(_value(axis), minItems=1)
     return definitions
 
 
-def _value(axis: str) -> Shape:
-    if axis == "channel":
-        return _words(axes.CHANNELS, "conda_forge")
-    if axis == "env":
-        return _or_null(_scalar())
-    return _version(axis) if axis in (*axes.VERSIONED, "packages") else _scalar()
+def _value(axis: Axis) -> Shape:
+    if axis.choices:
+        others = (each.replace("-", "_") for each in axis.choices if "-" in each)
+        return _words(axis.choices, *others)
+    shape = _version(axis.name) if axis.is_versioned else _scalar()
+    return _or_null(shape) if axis.can_be_unset else shape
 
 
 def _version(axis: str) -> Shape:

@@ -9,7 +9,7 @@ from typing import Protocol
 
 from harness.core import versions
 from harness.core.errors import BadInput
-from harness.core.model.axes import FRAMEWORKS, Axes
+from harness.core.model.axes import Axes
 from harness.core.model.scenario import Cell, Choice, Matrix
 from harness.core.text import axes_text, likely_fix
 from harness.scenario import axes
@@ -55,7 +55,7 @@ def _fits(choice: Choice, cell: Axes, releases: Releases) -> bool:
     resolved = {}
     for axis, wanted in choice.values.items():
         value = cell.get(axis)
-        if not (value and axis.startswith((*FRAMEWORKS, "packages.")) and versions.is_open(value)):
+        if not (value and axes.named(axis).has_series and versions.is_open(value)):
             continue
         told_by_name = versions.is_series if versions.is_series(value) else versions.MOVING.count
         if not all(told_by_name(each or "") for each in wanted):
@@ -106,8 +106,8 @@ def _product(choice: Choice, exclude: Sequence[Choice], releases: Releases) -> I
 
 def _without_ranges(choice: Choice, releases: Releases) -> Choice:
     def spread(axis: str, value: str | None) -> Sequence[str | None]:
-        # A driver belongs to the host, so a range of drivers stays a single condition on the host.
-        if not (value and axes.is_versioned(axis) and versions.is_range(value)) or axis == "driver":
+        kind = axes.named(axis)
+        if not (value and kind.is_versioned and versions.is_range(value)) or kind.is_of_the_host:
             return [value]
         known = _known(axis, value, releases)
         found = versions.in_range(value, known)
@@ -179,7 +179,7 @@ def read_condition(condition: str) -> tuple[str, list[str | None]]:
     if not equals or name.endswith(("<", ">", "!")):
         raise ValueError("write AXIS=VALUE, such as torch=1.2.0 or 'torch=>=1.4'")
     axis = axes.axis_name(name)
-    if axis.startswith("env.") and text == "null":
+    if axes.named(axis).can_be_unset and text == "null":
         return axis, [None, text]
     is_list = axes.is_versioned(axis) and not (versions.is_range(text) or axes.is_wheel(text))
     return axis, [

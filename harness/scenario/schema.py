@@ -17,7 +17,9 @@ from harness.core.model.scenario import BUILT_IN_METRICS
 from harness.core.model.stack import OWN_CUDA
 from harness.core.quantities import bytes_in
 from harness.core.serialization import After, Before, Closed, Limits, key_of
-from harness.scenario.axes import axis_value, image_name, variable_name
+from harness.scenario.axes import axis_value
+from harness.scenario.axes.stack import image_name
+from harness.scenario.axes.variables import variable_name
 from harness.scenario.document import fold
 
 SCHEMA = 1

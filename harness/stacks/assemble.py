@@ -28,7 +28,9 @@ from harness.stacks.request import requirements_for
 from harness.stacks.uv import NoSolution
 
 # These packages are linked with conda's build of the framework, so no wheel may replace them.
-_BOUND_TO_CONDA = ("torch", "triton", "tensorflow", "jax", "jaxlib", *torch_catalog.COMPANIONS)
+_BOUND_TO_CONDA = {"triton"}.union(
+    *({f.name, f.conda_package, *f.companions} for f in BY_NAME.values() if f.conda_package)
+)
 # `pip install --no-build-isolation` and torch's extension builder expect them.
 _BUILD_TOOLS = ("setuptools", "wheel", "ninja")
 

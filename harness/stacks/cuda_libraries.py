@@ -5,6 +5,7 @@ from harness.catalog.builds import Build
 from harness.core import versions
 from harness.core.context import Context
 from harness.stacks import conda
+from harness.stacks.frameworks import BY_NAME
 from harness.stacks.index import Index
 from harness.stacks.uv import NoSolution
 
@@ -35,8 +36,7 @@ def for_wheel(
     specs = [conda.python_spec(conda.named(python, "python").version), pin(build.cuda)]
     if versions.parse(build.cuda).major >= 12:
         specs += _LIBRARIES
-        # XLA calls ptxas, and reads libdevice, while the code runs.
-        specs += ["cuda-nvcc-tools"] if build.framework in ("tensorflow", "jax") else []
+        specs += ["cuda-nvcc-tools"] if BY_NAME[build.framework].uses_xla else []
     found = conda.solve(context, specs, prefer=python)
     if not found:
         raise NoSolution(f"{build} takes CUDA {build.cuda} from conda-forge, which doesn't have it")

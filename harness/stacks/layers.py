@@ -7,15 +7,11 @@ from typing import TypeVar
 
 from harness.catalog.builds import CONDA_FORGE
 from harness.core.model.stack import CondaPackage, Package, Stack
+from harness.stacks.frameworks import BY_NAME
 
 P = TypeVar("P", Package, CondaPackage)
 
-_PACKAGES_OF = {
-    "torch": r"(py|lib)?torch$|(pytorch-)?triton$",
-    "tensorflow": r"(lib)?tensorflow(-gpu|-base|_cc)?$|tf-nightly$",
-    "jax": "jax",
-    "nnabla": "nnabla",
-}
+_PACKAGES_OF = {name: each.layer or f"{name}$" for name, each in BY_NAME.items()}
 _FRAMEWORK = re.compile("|".join(_PACKAGES_OF.values()))
 # Releases that share the rest of their NVIDIA libraries often differ in these packages.
 _APART_FROM_CUDA = ("nvidia-nvjitlink", "nvidia-nvshmem", "nvidia-cusparselt")
@@ -113,13 +109,10 @@ def sees_conda_packages(stack: Stack) -> bool:
 
 
 def needs_cuda_folder(stack: Stack) -> bool:
-    """Return whether the framework looks for a CUDA installation.
-
-    torch and JAX don't when their CUDA libraries come from wheels.
-    """
-    if stack.framework == "torch" and sees_conda_packages(stack):
-        return False
-    return "cuda" in conda_groups(stack) or (stack.framework == "tensorflow" and bool(stack.cuda))
+    """Return whether the framework looks for a CUDA installation."""
+    has_conda_cuda = "cuda" in conda_groups(stack)
+    framework = BY_NAME.get(stack.framework or "")
+    return framework.needs_cuda_folder(stack, has_conda_cuda) if framework else has_conda_cuda
 
 
 def conda_links(stack: Stack) -> list[str]:
@@ -137,7 +130,7 @@ def variables(stack: Stack, venv: str) -> dict[str, str]:
         return {}
     folder = f"{venv}/cuda"
     found = {"LD_LIBRARY_PATH": f"{folder}/lib64"}
-    if stack.framework in ("tensorflow", "jax"):
+    if stack.framework and BY_NAME[stack.framework].uses_xla:
         quoted = f"'{folder}'" if " " in folder else folder
         found["XLA_FLAGS"] = f"--xla_gpu_cuda_data_dir={quoted}"
     return found

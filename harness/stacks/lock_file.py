@@ -20,7 +20,6 @@ from harness.core.model.stack import (
     Links,
     LockFile,
     Package,
-    Relaxed,
     Stack,
     StackRequest,
     Toolkit,
@@ -37,7 +36,9 @@ from harness.stacks.outages import NoSuchRelease
 from harness.stacks.own_files import OwnFile
 from harness.stacks.packages import refuse_unlisted
 
-_FACTS = ("python", "framework", "release", "channel", "cuda", "cudnn", "builds")
+_FACTS = ("python", "framework", "release", "channel", "cuda", "cudnn", "sass", "ptx", "builds")
+# The fields of a request that a lock file leaves out, or stores under another key.
+_STORED_OTHERWISE = ("platform", "framework", "release", "custom", "lock")
 _OWN = "own:"  # stands for the URL of the user's wheel, until a request says where that is
 
 
@@ -68,8 +69,9 @@ def _asked(request: StackRequest, folder: Path) -> dict[str, Any]:
         "requirements": any(project) and digest(project),
         "toolkit": request.toolkit,
         "own_base": bool(request.toolkit) and request.custom != Custom(),
-        "builds": request.builds,
     }
+    # Any other field is stored as it is, so that a new one can't be forgotten here.
+    asked |= {k: v for k, v in vars(request).items() if k not in (*asked, *_STORED_OTHERWISE)}
     return {key: value for key, value in asked.items() if value}
 
 
@@ -95,15 +97,10 @@ def read(context: Context, path: Path, folder: Path) -> LockFile:
     }
     by_request = {
         _key(entry.request): entry.impossible
-        or replace(
-            stacks[entry.stack or ""],
-            relaxed=tuple(Relaxed(**serialize(pin)) for pin in entry.relaxed),
-        )
+        or replace(stacks[entry.stack or ""], relaxed=entry.relaxed)
         for entry in document.requests
     }
-    releases = {axis: tuple(known) for axis, known in document.releases.items()}
-    offered = None if document.own_files is None else tuple(document.own_files)
-    return LockFile(path, folder, by_request, releases, offered)
+    return LockFile(path, folder, by_request, document.releases, document.own_files)
 
 
 def _stack(
@@ -127,8 +124,6 @@ def _stack(
         platform=platform,
         conda=from_conda(locked.conda),
         packages=tuple(map(package, locked.packages)),
-        sass=None if locked.sass is None else tuple(locked.sass),
-        ptx=None if locked.ptx is None else tuple(locked.ptx),
         toolkit=Toolkit(toolkit.cuda, from_conda(toolkit.conda)) if toolkit else None,
         **{fact: getattr(locked, fact) for fact in _FACTS},
     )
@@ -259,16 +254,15 @@ def text_of(
         )
         answer = replace(answer, packages=tuple(hashed))
         id = replace(answer, custom=Custom()).id
-        pins = [stored.Pin(**serialize(pin)) for pin in answer.relaxed]
-        entries[_key(asked)] = stored.Entry(request=asked, stack=id, relaxed=pins)
+        entries[_key(asked)] = stored.Entry(request=asked, stack=id, relaxed=answer.relaxed)
         stacks[id] = _locked(context, request, answer, partial(offered, answer.indexes))
     links = {request.requirements.links for request in answers}
     return stored.to_text(
         stored.Document(
             scenario=Path(os.path.relpath(scenario, path.parent)).as_posix(),
             platform=context.settings.platform,
-            releases={axis: list(known) for axis, known in releases.items()},
-            own_files=sorted({name for each in links for name in _offered(each)}),
+            releases={axis: tuple(known) for axis, known in releases.items()},
+            own_files=tuple(sorted({name for each in links for name in _offered(each)})),
             requests=list(entries.values()),
             stacks=stacks,
         )
@@ -309,8 +303,6 @@ def _locked(
             )
             for package in stack.packages
         ],
-        sass=None if stack.sass is None else list(stack.sass),
-        ptx=None if stack.ptx is None else list(stack.ptx),
         toolkit=stored.Compiler(cuda=toolkit.cuda, conda=from_conda(toolkit.conda))
         if toolkit
         else None,

@@ -9,6 +9,8 @@ from pydantic_core import ValidationError
 
 from harness.core.errors import BadInput
 from harness.core.files import read_json
+from harness.core.model.axes import FRAMEWORKS
+from harness.core.model.stack import Relaxed
 from harness.core.serialization import Limits, deserialize, serialize
 
 SCHEMA = 1
@@ -16,6 +18,7 @@ SCHEMA = 1
 Word = Annotated[str, Limits(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.+!=-]*$")]
 Sha256 = Annotated[str, Limits(pattern=r"^[0-9a-f]{64}$")]
 Address = Annotated[str, Limits(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.+!%=~:/?&\[\]-]*$")]
+Framework = Annotated[str, Limits(pattern=f"^({'|'.join(FRAMEWORKS)})$")]
 
 
 @dataclass(kw_only=True)
@@ -50,23 +53,15 @@ class Compiler:
 
 
 @dataclass(kw_only=True)
-class Pin:
-    name: str
-    asked: str
-    got: str | None = None
-    overridden: bool = False
-
-
-@dataclass(kw_only=True)
 class LockedStack:
     python: Word
-    framework: Literal["torch", "tensorflow", "jax", "nnabla"] | None = None
+    framework: Framework | None = None
     release: Word | None = None
     channel: Word | None = None
     cuda: Word | None = None
     cudnn: Word | None = None
-    sass: list[Word] | None = None
-    ptx: list[Word] | None = None
+    sass: tuple[Word, ...] | None = None
+    ptx: tuple[Word, ...] | None = None
     builds: bool = False
     conda: list[CondaFile]
     packages: list[Distribution]
@@ -77,7 +72,7 @@ class LockedStack:
 class Entry:
     request: dict[str, Any]
     stack: str | None = None
-    relaxed: list[Pin] = field(default_factory=list)
+    relaxed: tuple[Relaxed, ...] = ()
     impossible: str | None = None
 
 
@@ -85,10 +80,10 @@ class Entry:
 class Document:
     scenario: str  # relative to the lock file's folder
     platform: Word
-    releases: dict[str, list[Word]] = field(default_factory=dict)
+    releases: dict[str, tuple[Word, ...]] = field(default_factory=dict)
     # The names of the files and the `--find-links` pages that the project supplied when the stacks
     # were chosen. None in lock files from the first release, which ignored those.
-    own_files: list[str] | None = None
+    own_files: tuple[str, ...] | None = None
     requests: list[Entry]
     stacks: dict[str, LockedStack]
 

@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from harness.catalog.torch import COMPANIONS
 from harness.core import versions
 from harness.core.errors import HarnessError
 from harness.core.model.scenario import Install
 from harness.core.model.stack import Package, Relaxed, StackRequest
 from harness.probe.loaded import names_of
+from harness.stacks.frameworks import BY_NAME
 from harness.stacks.own_files import OwnFile
 from harness.stacks.request import applicable, named_in, requirements_for
 
@@ -21,7 +21,6 @@ _BUILD_PACKAGES = re.compile(
     r"nvidia-(cublas|cuda-|cudnn(?!-frontend)|cufft|cufile|curand|cusolver|cusparse|nccl"
     r"|nvjitlink|nvshmem|nvtx).*|pytorch-triton"
 )
-_PARTS = {"jax": re.compile(r"jaxlib|jax-cuda.*"), "nnabla": re.compile(r"nnabla-ext-cuda.*")}
 
 
 @dataclass(frozen=True)
@@ -59,15 +58,11 @@ def requirements_of(request: StackRequest, python: str) -> dict[str, ProjectRequ
 
 
 def is_tied_to_framework(request: StackRequest, name: str) -> bool:
-    framework = request.framework
-    if not framework:
-        return False
-    parts = _PARTS.get(framework)
-    return bool(
-        name in names_of(framework)
+    framework = BY_NAME.get(request.framework or "")
+    return framework is not None and bool(
+        name in (*names_of(framework.name), *framework.companions)
         or _BUILD_PACKAGES.fullmatch(name)
-        or (parts and parts.fullmatch(name))
-        or (framework == "torch" and name in COMPANIONS)
+        or (framework.parts and re.fullmatch(framework.parts, name))
     )
 
 

@@ -7,7 +7,6 @@ from dataclasses import replace
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from harness.catalog import cuda, cudnn
 from harness.catalog import torch as catalog
 from harness.catalog.builds import CONDA_FORGE, PYTHONS
 from harness.core import logs, versions
@@ -16,6 +15,7 @@ from harness.core.errors import Impossible
 from harness.core.files import sha256_of
 from harness.core.model.scenario import Cell
 from harness.core.model.stack import Custom, Indexes, Stack, StackRequest
+from harness.scenario import axes
 from harness.stacks import outages, own_files, requirements, stack_cache, toolkit, uv
 from harness.stacks.channels import conda_forge, own_wheel
 from harness.stacks.channels.nightly import Nightlies
@@ -40,20 +40,13 @@ class Resolver:
 
     def releases(self, axis: str, /, nightly: bool = False) -> Iterable[str]:
         """Return the known releases for an axis, over which a range is expanded."""
-        if nightly and axis in BY_NAME:
-            is_torch = axis == "torch"
-            return self._nightlies.releases() if is_torch else BY_NAME[axis].nightlies(self._index)
-        if axis == "python":
-            return PYTHONS
-        if axis == "cuda":
-            return cuda.toolkits()
-        if axis == "cudnn":
-            built_in = (build.cudnn for rows in catalog.builds().values() for build in rows)
-            wheels = (version for listed in cudnn.wheels().values() for version in listed)
-            return {versions.leading(v, 3) for v in (*built_in, *wheels) if v}
-        if axis in BY_NAME:
+        if axis not in BY_NAME:
+            return axes.named(axis).releases(lambda name: self._index.project(name).releases())
+        if not nightly:
             return BY_NAME[axis].releases(self._index, self._context.settings.platform)
-        return self._index.project(axis.removeprefix("packages.")).releases()
+        return (
+            self._nightlies.releases() if axis == "torch" else BY_NAME[axis].nightlies(self._index)
+        )
 
     def resolve(self, request: StackRequest) -> Stack:
         """Return the request's stack.

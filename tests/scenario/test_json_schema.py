@@ -76,7 +76,15 @@ def test_every_key_and_axis_has_a_description():
 
 def test_editors_have_the_words_to_offer():
     offered = {word for shape in maps(SCHEMA) for word in shape.get("enum", ())}
-    assert offered >= {*map(str, Verdict), "failed", "any", *axes.CHANNELS, "gpu", "cpu", "SIGSEGV"}
+    assert offered >= {
+        *map(str, Verdict),
+        "failed",
+        "any",
+        *axes.named("channel").choices,
+        "gpu",
+        "cpu",
+        "SIGSEGV",
+    }
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("scenarios/*.yaml")), ids=lambda p: p.stem)

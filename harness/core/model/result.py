@@ -4,19 +4,29 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
-from harness.core.model.axes import STACK_AXES, Device
+from harness.core.model.axes import FRAMEWORKS, STACK_AXES, Device
 from harness.core.model.host import Host
 from harness.core.model.stack import Relaxed, Targets
 from harness.core.model.support import Outlook, Prediction
 from harness.core.model.verdict import Verdict
 
+T = TypeVar("T")
+
 MOST_SHARDS = 10_000
 FAILING = ("failed", "error")  # the test outcomes that count as failures
 
 
+def _with_a_field_for_each_framework(kind: type[T]) -> type[T]:
+    kind.__annotations__ = kind.__annotations__ | dict.fromkeys(FRAMEWORKS, "str | None")
+    for name in FRAMEWORKS:
+        setattr(kind, name, None)
+    return kind
+
+
 @dataclass(frozen=True)
+@_with_a_field_for_each_framework
 class StackFacts:
     """The summary of a stack that results store. It holds no URL."""
 
@@ -27,10 +37,15 @@ class StackFacts:
     cuda: str | None = None
     cudnn: str | None = None
     download_bytes: int = 0
-    tensorflow: str | None = None
-    jax: str | None = None
-    nnabla: str | None = None
     image: str | None = None
+
+    @property
+    def framework(self) -> str | None:
+        return next((name for name in FRAMEWORKS if getattr(self, name)), None)
+
+    @property
+    def release(self) -> str | None:
+        return self.framework and getattr(self, self.framework)
 
 
 @dataclass(frozen=True)

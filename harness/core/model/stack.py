@@ -127,7 +127,7 @@ class Relaxed:
 
     name: str
     asked: str
-    got: str | None  # None where it is left out
+    got: str | None = None  # None where it is left out
     overridden: bool = False  # by an axis or `requires`; otherwise it could not be met
 
 

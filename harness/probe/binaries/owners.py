@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 
+from ..frameworks import FRAMEWORKS, probe_of
 from .fatbin import Contents, Group
 
 TYPE_CHECKING = False
@@ -16,25 +17,10 @@ _NVIDIA_NAMES = (
     "nvjpeg|nvshmem|nvrtc|nvinfer|nvblas|nvgraph"
 )
 _NVIDIA = re.compile(r"lib(?:{0}).*\.(?:so|a\Z)|(?:{0}).*\.dll\Z".format(_NVIDIA_NAMES))
-_FOLDERS = {
-    "torch": r"torch(\.libs)?",
-    "tensorflow": r"tensorflow(_core)?",
-    "jax": r"jaxlib|jax_plugins|jax_cuda\d+_plugin",
-    "nnabla": r"nnabla(_ext)?",
-}
-# For libraries outside those folders, as in conda's `lib`.
-_NAMES = {
-    "torch": r"(lib)?(torch(_cuda\w*|_nvshmem)?|c10_cuda|caffe2\w*)\.",
-    "tensorflow": r"libtensorflow(_cc|_framework)?\.|_pywrap_tensorflow",
-    "jax": r"xla_cuda_plugin\.",
-    "nnabla": r"libnnabla",
-}
-# How the names of a framework's own kernels start.
-_MARKS = {
-    "torch": re.compile(rb"_ZN(2at|6caffe2)"),
-    "tensorflow": re.compile(rb"_ZN(10tensorflow|5Eigen)"),
-    "nnabla": re.compile(rb"_ZN4nbla"),
-}
+_PROBES = {name: probe_of(name) for name in FRAMEWORKS}
+_FOLDERS = {name: getattr(probe, "FOLDERS", name) for name, probe in _PROBES.items()}
+_NAMES = {name: probe.LIBRARIES for name, probe in _PROBES.items() if hasattr(probe, "LIBRARIES")}
+_MARKS = {name: re.compile(p.KERNELS) for name, p in _PROBES.items() if hasattr(p, "KERNELS")}
 _ABOVE_PACKAGES = re.compile(r".*(?:(?:site|dist)-packages|\.whl|\.data/(?:pure|plat)lib)/", re.S)
 
 

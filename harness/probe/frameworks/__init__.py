@@ -1,6 +1,9 @@
-"""Holds the probe's code for each framework. Each module is imported only after its framework.
+"""The registry of frameworks, and the probe's code for each of them.
 
-Each module has `describe` and `warm_up`. The optional functions take the imported framework:
+Each name in `FRAMEWORKS` has a module here and one in `stacks/frameworks`. A module here imports
+its framework only inside functions. It has `describe()`, which returns fields of the stack's
+`Description`, and `warm_up()`, which does a little work on the GPU. The optional functions take
+the imported framework:
 
     settings(module)                returns settings that can change results without any bug
     watch(module)                   runs right after the import, to prepare for the next two
@@ -9,7 +12,11 @@ Each module has `describe` and `warm_up`. The optional functions take the import
     to_cpu(module, changed)         sends work that names a GPU to the CPU
     without_cudnn(module, changed)  turns cuDNN off
 
-A query must not initialise the framework's devices.
+A query must not initialise the framework's devices. The optional constants are:
+
+    FOLDERS    a regex for its folders in site-packages, which by default is its name
+    LIBRARIES  a regex for the start of its libraries' names outside those, as in conda's `lib`
+    KERNELS    a regex, in bytes, for the start of its own kernels' names
 """
 
 import sys
@@ -18,6 +25,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+FRAMEWORKS = ("torch", "tensorflow", "jax", "nnabla")
 FALL_BACK_SILENTLY = ("tensorflow", "jax")
 COUNT_THEIR_WORK = ("torch", *FALL_BACK_SILENTLY)
 

@@ -7,6 +7,9 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Callable
 
+FOLDERS = r"jaxlib|jax_plugins|jax_cuda\d+_plugin"
+LIBRARIES = r"xla_cuda_plugin\."
+
 
 def describe() -> "dict[str, object]":
     import glob

@@ -4,6 +4,10 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Callable
 
+FOLDERS = r"nnabla(_ext)?"
+LIBRARIES = r"libnnabla"
+KERNELS = rb"_ZN4nbla"
+
 
 def describe() -> "dict[str, object]":
     import os

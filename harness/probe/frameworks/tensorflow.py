@@ -6,6 +6,10 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+FOLDERS = r"tensorflow(_core)?"
+LIBRARIES = r"libtensorflow(_cc|_framework)?\.|_pywrap_tensorflow"
+KERNELS = rb"_ZN(10tensorflow|5Eigen)"
+
 # For each `tf.Session`: its number of GPUs, and whether it renumbered them.
 # The number is None if it is unknown, as for a session on a server.
 _sessions: "list[tuple[int | None, bool]]" = []

@@ -7,6 +7,10 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Callable
 
+FOLDERS = r"torch(\.libs)?"
+LIBRARIES = r"(lib)?(torch(_cuda\w*|_nvshmem)?|c10_cuda|caffe2\w*)\."
+KERNELS = rb"_ZN(2at|6caffe2)"
+
 
 def describe() -> "dict[str, object]":
     import re

@@ -1,38 +1,46 @@
 """Defines the interface that each framework implements."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 from harness.catalog.builds import Build
 from harness.core import versions
 from harness.core.errors import Impossible
-from harness.core.model.stack import StackRequest
+from harness.core.model.stack import Stack, StackRequest
 from harness.stacks.index import Index
 
 
-class Framework(ABC):
+class Framework:
     """The builds that a framework offers, and what they need.
 
+    By default it has one build of each release: the package of its name on the package index.
     Every request passed to these methods names one exact release.
     """
 
-    name: str
     conda_package: str | None = None  # the package that conda-forge builds for each CUDA version
     companions: Sequence[str] = ()  # packages compiled against one build of the framework
+    parts = ""  # a regex for the other packages that make up a build, whose versions it decides
+    layer = ""  # a regex for the start of the package names in its layer; by default its name
+    nightly_package: str | None = None  # set if its nightlies have another name than its releases
+    uses_xla = False  # XLA calls ptxas, and reads libdevice, while the code runs
+
+    def __init__(self, name: str) -> None:
+        self.name = name
 
     def releases(self, index: Index, platform: str) -> list[str]:
         return index.project(self.name).releases()
 
     def nightlies(self, index: Index) -> list[str]:
-        return list(filter(versions.night_of, index.project(self.name).releases()))
+        return list(
+            filter(versions.night_of, index.project(self.nightly_package or self.name).releases())
+        )
 
     def refuse_offline(self, request: StackRequest) -> None:
         """Raise `Impossible` if the catalog alone shows that the request can't be met."""
         return
 
-    @abstractmethod
     def wheels(self, index: Index, request: StackRequest) -> list[Build]:
         """Return the CUDA builds to try, in order. Raise `Impossible` if none fits."""
+        return [self.on_index(index, request)]
 
     def cpu_wheels(self, index: Index, request: StackRequest) -> list[Build]:
         """Return the CPU-only builds to try if no channel has this release with CUDA."""
@@ -52,11 +60,16 @@ class Framework(ABC):
         """Return the version of each companion that was built for this release, if known."""
         return {}
 
-    def version_on_index(self, index: Index, request: StackRequest, package: str) -> str:
-        release = request.release or ""
+    def needs_cuda_folder(self, stack: Stack, has_conda_cuda: bool) -> bool:
+        """Return whether it looks for a CUDA installation, and can't find its libraries alone."""
+        return has_conda_cuda
+
+    def on_index(self, index: Index, request: StackRequest, package: str | None = None) -> Build:
+        """Return the package index's build of the release, or raise `Impossible` if it has none."""
+        release, package = request.release or "", package or self.name
         project = index.project(package)
         if found := project.select(release):
-            return found
+            return Build(self.name, release, "pypi", None, package, found)
         nearest = versions.nearest(release, versions.in_range(">=0", project.releases()))
         raise Impossible(
             f"the package index has no {package} {release}. Nearest: "

@@ -22,8 +22,10 @@ def _plugins() -> list[dict[str, str]]:
 
 
 class Jax(Framework):
-    name = "jax"
     conda_package = "jaxlib"
+    parts = r"jaxlib|jax-cuda.*"
+    layer = "jax"
+    uses_xla = True
 
     def wheels(self, index: Index, request: StackRequest) -> list[Build]:
         plain = self._base_build(index, request)
@@ -68,10 +70,11 @@ class Jax(Framework):
         return [f"jax =={release}"]
 
     def _base_build(self, index: Index, request: StackRequest) -> Build:
-        version = self.version_on_index(index, request, self.name)
+        plain = self.on_index(index, request)
         lib = index.project("jaxlib")
-        newest = versions.in_range(f"<={version}", lib.releases(yanked=True))[-1:]
+        newest = versions.in_range(f"<={plain.version}", lib.releases(yanked=True))[-1:]
         pythons = tuple(p for p in PYTHONS if any(lib.files_for(v, p) for v in newest))
-        return Build(
-            self.name, request.release or "", "pypi", None, self.name, version, pythons or None
-        )
+        return replace(plain, pythons=pythons or None)
+
+
+FRAMEWORK = Jax("jax")

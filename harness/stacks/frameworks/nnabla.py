@@ -12,21 +12,21 @@ from harness.stacks.index import Index
 
 
 class Nnabla(Framework):
-    name = "nnabla"
+    parts = r"nnabla-ext-cuda.*"
+    layer = "nnabla"
 
     def wheels(self, index: Index, request: StackRequest) -> list[Build]:
-        version = self.version_on_index(index, request, self.name)
-        plain = Build(self.name, request.release or "", "pypi", None, self.name, version)
+        plain = self.on_index(index, request)
         builds = [
             replace(
                 plain,
                 cuda=row["cuda"],
                 cudnn=row["cudnn"],
                 cudnn_link="conda",
-                needs=(f"{row['package']}=={version}",),
+                needs=(f"{row['package']}=={plain.version}",),
             )
             for row in reversed(tables.rows("nnabla_builds"))
-            if version in index.project(row["package"]).releases(yanked=True)
+            if plain.version in index.project(row["package"]).releases(yanked=True)
         ]
         fitting = [
             b for b in builds if not request.cuda or versions.fits(request.cuda, b.cuda or "")
@@ -42,5 +42,7 @@ class Nnabla(Framework):
         )
 
     def cpu_wheels(self, index: Index, request: StackRequest) -> list[Build]:
-        version = self.version_on_index(index, request, self.name)
-        return [Build(self.name, request.release or "", "pypi", None, self.name, version)]
+        return [self.on_index(index, request)]
+
+
+FRAMEWORK = Nnabla("nnabla")

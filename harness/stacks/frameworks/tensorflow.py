@@ -10,11 +10,9 @@ from harness.catalog import tables
 from harness.catalog.builds import Build
 from harness.core import versions
 from harness.core.errors import Impossible
-from harness.core.model.stack import StackRequest
+from harness.core.model.stack import Stack, StackRequest
 from harness.stacks.frameworks.base import Framework
 from harness.stacks.index import Index
-
-_NIGHTLY = "tf-nightly"
 
 
 @cache
@@ -24,21 +22,19 @@ def _tested() -> list[dict[str, str]]:
 
 
 class TensorFlow(Framework):
-    name = "tensorflow"
     conda_package = "tensorflow"
-
-    def nightlies(self, index: Index) -> list[str]:
-        return list(filter(versions.night_of, index.project(_NIGHTLY).releases()))
+    layer = r"(lib)?tensorflow(-gpu|-base|_cc)?$|tf-nightly$"
+    nightly_package = "tf-nightly"
+    uses_xla = True
 
     def wheels(self, index: Index, request: StackRequest) -> list[Build]:
         release = request.release or ""
         series = versions.parse(versions.leading(release, 2))
         rows = [row for row in _tested() if versions.parse(row["series"]) <= series]
         row = rows[-1] if rows else _tested()[0]
-        package = _NIGHTLY if versions.night_of(release) else row["package"]
-        version = self.version_on_index(index, request, package)
-        plain = Build(self.name, release, "pypi", None, package, version)
-        extra = f"{package}[{row['extra']}]=={version}"
+        package = self.nightly_package if versions.night_of(release) else row["package"]
+        plain = self.on_index(index, request, package)
+        extra = f"{package}[{row['extra']}]=={plain.version}"
         builds = [replace(plain, oldest_cudnn=row["cudnn"], needs=(extra,))] if row["extra"] else []
         cuda = request.cuda if request.cuda and "." in request.cuda else row["cuda"]
         if _loads(row["cuda"], cuda) and versions.fits(request.cuda or cuda, cuda):
@@ -56,11 +52,14 @@ class TensorFlow(Framework):
         return builds
 
     def cpu_wheels(self, index: Index, request: StackRequest) -> list[Build]:
-        release = request.release or ""
-        if versions.parse(release).release >= (1, 15):
-            return []
-        version = self.version_on_index(index, request, self.name)
-        return [Build(self.name, release, "pypi", None, self.name, version)]
+        is_for_the_cpu = versions.parse(request.release or "").release < (1, 15)
+        return [self.on_index(index, request)] if is_for_the_cpu else []
+
+    def needs_cuda_folder(self, stack: Stack, has_conda_cuda: bool) -> bool:
+        return has_conda_cuda or bool(stack.cuda)
+
+
+FRAMEWORK = TensorFlow("tensorflow")
 
 
 def _loads(built_for: str, cuda: str) -> bool:

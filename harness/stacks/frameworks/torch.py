@@ -5,7 +5,7 @@ from harness.catalog import torch_conda_forge
 from harness.catalog.builds import CONDA_FORGE, Build
 from harness.core import versions
 from harness.core.errors import HarnessError, Impossible
-from harness.core.model.stack import StackRequest
+from harness.core.model.stack import Stack, StackRequest
 from harness.stacks.frameworks.base import Framework
 from harness.stacks.index import Index
 
@@ -25,9 +25,9 @@ def _only_conda_forge_has_its_cuda(request: StackRequest) -> bool:
 
 
 class Torch(Framework):
-    name = "torch"
     conda_package = "pytorch"
     companions = catalog.COMPANIONS
+    layer = r"(py|lib)?torch$|(pytorch-)?triton$"
 
     def releases(self, index: Index, platform: str) -> list[str]:
         """Return the releases on the package index, or the catalog's if the index has no answer."""
@@ -70,7 +70,7 @@ class Torch(Framework):
             version = f"{release}+{versions.variant_of_cuda(request.cuda)}"
             builds.append(Build("torch", release, "pytorch", request.cuda, "torch", version))
         elif builds:
-            self.version_on_index(index, request, "torch")
+            self.on_index(index, request)
         return builds
 
     def may_be_on_conda_forge(self, request: StackRequest) -> bool:
@@ -90,3 +90,9 @@ class Torch(Framework):
 
     def companion_versions(self, release: str) -> dict[str, str]:
         return catalog.companions().get(release, {})
+
+    def needs_cuda_folder(self, stack: Stack, has_conda_cuda: bool) -> bool:
+        return has_conda_cuda and stack.channel != CONDA_FORGE
+
+
+FRAMEWORK = Torch("torch")

@@ -1,0 +1,115 @@
+"""The axes that choose what is installed, other than the framework."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+from packaging.utils import InvalidName, canonicalize_name
+
+from harness.catalog import cuda, cudnn, torch
+from harness.catalog.builds import CONDA_FORGE, OLDEST_PYTHON, PYTHONS
+from harness.core import versions
+from harness.core.errors import Impossible
+from harness.core.model.stack import StackRequest
+from harness.scenario.axes.base import Axis, PackageReleases, VersionAxis
+
+
+class Python(VersionAxis):
+    title = "Python"
+    description = f"Versions of Python, from {OLDEST_PYTHON}."
+    is_derived = True
+
+    def releases(self, on_index: PackageReleases) -> Iterable[str]:
+        return PYTHONS
+
+    def change(self, request: StackRequest, value: str, folder: Path) -> StackRequest:
+        if value != "3" and versions.parse(value) < versions.parse(OLDEST_PYTHON):
+            oldest = f"Python {OLDEST_PYTHON}"
+            raise Impossible(f"stacks start at {oldest}. Nearest: {oldest}")
+        return replace(request, python=value)
+
+
+class Cuda(VersionAxis):
+    title = "CUDA"
+    description = "Versions of CUDA. It needs a framework."
+    is_derived = True
+
+    def spelled(self, text: str, version: str) -> str:
+        return versions.cuda_of_variant(version) or version
+
+    def releases(self, on_index: PackageReleases) -> Iterable[str]:
+        return cuda.toolkits()
+
+    def change(self, request: StackRequest, value: str, folder: Path) -> StackRequest:
+        # Builds are made for a minor version of CUDA: 10.0.130 means 10.0.
+        return replace(request, cuda=versions.leading(value, 2))
+
+
+class Cudnn(VersionAxis):
+    title = "cuDNN"
+    description = "Versions of cuDNN. It needs a framework."
+    is_derived = True
+
+    def releases(self, on_index: PackageReleases) -> Iterable[str]:
+        built_in = (build.cudnn for rows in torch.builds().values() for build in rows)
+        wheels = (version for listed in cudnn.wheels().values() for version in listed)
+        return {versions.leading(v, 3) for v in (*built_in, *wheels) if v}
+
+    def change(self, request: StackRequest, value: str, folder: Path) -> StackRequest:
+        return replace(request, cudnn=value)
+
+
+class Channel(Axis):
+    description = "Where the framework comes from. `pytorch` is PyTorch's own wheel index."
+    choices = (*torch.CHANNELS, CONDA_FORGE)
+    is_derived = True
+
+    def parse(self, text: str) -> str:
+        return super().parse(text.lower().replace("_", "-"))
+
+    def change(self, request: StackRequest, value: str, folder: Path) -> StackRequest:
+        return replace(request, channel=value)
+
+
+class Image(Axis):
+    description = "Ready images, used as they are."
+
+    def parse(self, text: str) -> str:
+        return image_name(text)
+
+    def change(self, request: StackRequest, value: str, folder: Path) -> StackRequest:
+        return replace(request, custom=replace(request.custom, image=value, base_image=None))
+
+
+class Packages(VersionAxis):
+    description = "Versions of packages. They outrank `requires` and the framework's own pins."
+    members = "[A-Za-z0-9][A-Za-z0-9_.-]*"
+    has_series = True
+
+    def member_name(self, written: str) -> str:
+        try:
+            name = canonicalize_name(written, validate=True)
+        except InvalidName:
+            raise ValueError(
+                f"`{written}` is not a package name; write one such as numpy"
+            ) from None
+        if name == "torch":
+            raise ValueError("torch has an axis of its own; write `torch:` directly under `matrix`")
+        return name
+
+    def allows(self, version: str) -> bool:
+        return True
+
+    def releases(self, on_index: PackageReleases) -> Iterable[str]:
+        return on_index(self.member)
+
+    def change(self, request: StackRequest, value: str, folder: Path) -> StackRequest:
+        return replace(request, packages=(*request.packages, (self.member, value)))
+
+
+def image_name(text: str) -> str:
+    name = text.strip()
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.:/@-]{0,400}", name) or "://" in name:
+        raise ValueError(f"`{name}` is not an image's name; write one like ubuntu:22.04")
+    return name

@@ -152,13 +152,8 @@ class Assembly:
 
         A companion is a package compiled against one build of the framework, such as torchvision.
         """
-        project_reqs = requirements.requirements_of(self.request, self.python).values()
-        named = {req.name: SpecifierSet() for req in project_reqs if req.required}
-        named |= {
-            canonicalize_name(each.name): each.specifier
-            for each in requirements_for(self.request, self.python)
-        }
-        named |= {name: SpecifierSet(f"=={version}") for name, version in self.pins.items()}
+        exact = replace(self.request, packages=tuple(self.pins.items()))
+        named = requirements.asked_for(exact, self.python)
         return {name: named[name] for name in BY_NAME[build.framework].companions if name in named}
 
     def _pin_companions(self, locked: Lock, build: Build) -> list[str]:

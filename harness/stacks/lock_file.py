@@ -43,6 +43,7 @@ _OWN = "own:"  # stands for the URL of the user's wheel, until a request says wh
 
 
 def scenario_of(path: Path) -> Path:
+    """Return the path of the scenario that a lock file was made for."""
     return Path(os.path.normpath(path.parent / stored.read(path).scenario))
 
 

@@ -57,6 +57,14 @@ def requirements_of(request: StackRequest, python: str) -> dict[str, ProjectRequ
     return found
 
 
+def asked_for(request: StackRequest, python: str) -> dict[str, SpecifierSet]:
+    """Return the packages that the scenario or the project asks for, with the scenario's limits."""
+    project = requirements_of(request, python).values()
+    named = {req.name: SpecifierSet() for req in project if req.required}
+    named |= {canonicalize_name(r.name): r.specifier for r in requirements_for(request, python)}
+    return named | {name: SpecifierSet(f"=={version}") for name, version in request.packages}
+
+
 def is_tied_to_framework(request: StackRequest, name: str) -> bool:
     framework = BY_NAME.get(request.framework or "")
     return framework is not None and bool(

@@ -22,7 +22,7 @@ from harness.stacks.channels.nightly import Nightlies
 from harness.stacks.frameworks import BY_NAME
 from harness.stacks.index import Index
 from harness.stacks.packages import release_of
-from harness.stacks.request import request_of, requirements_for
+from harness.stacks.request import request_of
 from harness.stacks.resolution import Resolution
 
 _log = logs.logger(__name__)
@@ -61,12 +61,21 @@ class Resolver:
         with self._own_files.unchanged(request):
             if request.lock:
                 return self._locked_or_new(request)
-            if (indexes := request.requirements.indexes) == Indexes():
+            resolver, plain = self._with_its_indexes(request)
+            if resolver is self:
                 return self._asking_again_if_missing(request)
+        return replace(resolver.resolve(plain), indexes=request.requirements.indexes)
+
+    def _with_its_indexes(self, request: StackRequest) -> tuple["Resolver", StackRequest]:
+        """Return the resolver that searches the request's indexes, and the request without them."""
+        indexes = request.requirements.indexes
+        if indexes == Indexes():
+            return self, request
         context = self._context.with_indexes(indexes)
         other = self._others.get(indexes, lambda: Resolver(context, self.resolution))
-        asked = replace(request.requirements, indexes=Indexes())
-        return replace(other.resolve(replace(request, requirements=asked)), indexes=indexes)
+        return other, replace(
+            request, requirements=replace(request.requirements, indexes=Indexes())
+        )
 
     def _asking_again_if_missing(self, request: StackRequest) -> Stack:
         """Resolve the request. If that fails in a resumed run, retry with fresh index pages.
@@ -81,19 +90,15 @@ class Resolver:
                 raise
         asked = request.requirements
         named = map(Requirement, (*request.requires, *asked.lines, *asked.constraints))
-        limited = {canonicalize_name(each.name) for each in named if each.specifier}
+        limited: set[str] = {canonicalize_name(each.name) for each in named if each.specifier}
+        limited.update(name for name, _ in request.packages)
 
         def may_be_missing(name: str) -> bool:
-            if name in limited or name in dict(request.packages):
-                return True
-            return (
-                requirements.is_tied_to_framework(request, name)
-                or not self._index.published(name).files
-            )
+            is_asked_for = name in limited or requirements.is_tied_to_framework(request, name)
+            return is_asked_for or not self._index.published(name).files
 
-        return Resolver(self._context, self.resolution.asking_again(may_be_missing)).resolve(
-            request
-        )
+        renewed = self.resolution.asking_again(may_be_missing)
+        return Resolver(self._context, renewed).resolve(request)
 
     def _locked_or_new(self, request: StackRequest) -> Stack:
         """Return the stack from the lock file, or resolve it if the file has no entry.
@@ -113,12 +118,8 @@ class Resolver:
             request = replace(request_of(cell, self._context.settings.platform), lock=None)
         except Impossible:
             return None
-        indexes = request.requirements.indexes
-        plain = replace(request, requirements=replace(request.requirements, indexes=Indexes()))
-        settings = self._context.settings
-        if indexes != Indexes():
-            settings = self._context.with_indexes(indexes).settings
-        stack = stack_cache.read(stack_cache.path_of(settings, plain, None))
+        resolver, plain = self._with_its_indexes(request)
+        stack = stack_cache.read(stack_cache.path_of(resolver._context.settings, plain, None))
         return self.resolve(request) if stack and not request.wheel else None
 
     @outages.distrusting_stale_answers()
@@ -184,7 +185,12 @@ class Resolver:
         """
         public, plus, local = (request.release or "").partition("+")
         if public == versions.NIGHTLY:
-            return self._last_nightly(name)
+            if found := versions.select(public, self.releases(name, nightly=True)):
+                return found
+            raise Impossible(
+                f"the package index has no nightly of {name}. Nearest: {name} latest, or the "
+                "address of a nightly's wheel"
+            )
         if versions.is_open(public):
             on_conda = request.channel == CONDA_FORGE and conda_forge.releases(
                 self._index, BY_NAME[name]
@@ -198,14 +204,6 @@ class Resolver:
             public = found
         return str(versions.parse(public + plus + local))
 
-    def _last_nightly(self, name: str) -> str:
-        if found := versions.select(versions.NIGHTLY, self.releases(name, True)):
-            return found
-        raise Impossible(
-            f"the package index has no nightly of {name}. Nearest: {name} latest, or the "
-            "address of a nightly's wheel"
-        )
-
     def _last_nightly_of_torch(self, request: StackRequest) -> Stack:
         """Return the stack of the newest torch nightly.
 
@@ -216,7 +214,10 @@ class Resolver:
         try:
             return self.resolve(replace(request, release=newest))
         except Impossible:
-            if _named(request, request.python or PYTHONS[0]).intersection(catalog.COMPANIONS):
+            if (
+                requirements.asked_for(request, request.python or PYTHONS[0]).keys()
+                & catalog.COMPANIONS
+            ):
                 for release in earlier:
                     with contextlib.suppress(Impossible):
                         return self.resolve(replace(request, release=release))
@@ -227,35 +228,19 @@ class Resolver:
 
         Their builds must be chosen with the same care as when the scenario names them.
         """
-        locked = {package.name: package.version for package in stack.packages}
-        if not request.framework:
-            if "torch" not in locked:
-                return stack
-            [torch] = (package for package in stack.packages if package.name == "torch")
+        locked = {package.name: package for package in stack.packages}
+        if request.framework:
+            unnamed = locked.keys() - requirements.asked_for(request, stack.python)
+            brought = [name for name in BY_NAME[request.framework].companions if name in unnamed]
+            if brought and stack.channel in ("pytorch", CONDA_FORGE):
+                return self.resolve(replace(request, requires=(*request.requires, *brought)))
+        elif torch := locked.get("torch"):
             own = None if torch.from_source else uv.local_file(torch) or torch.url
+            wheel = str(own) if own else None
             again = self.resolve(
-                replace(
-                    request, framework="torch", release=torch.version, wheel=str(own or "") or None
-                )
+                replace(request, framework="torch", release=torch.version, wheel=wheel)
             )
             # No axis chose torch, so an unmet pin of torch was relaxed and not overridden.
-            pins = {
-                each.name: each for each in (*again.relaxed, *stack.relaxed) if each.name == "torch"
-            }
-            return replace(
-                again, relaxed=tuple(pins.get(each.name, each) for each in again.relaxed)
-            )
-        named = _named(request, stack.python)
-        brought = [n for n in BY_NAME[request.framework].companions if n in locked.keys() - named]
-        if brought and stack.channel in ("pytorch", CONDA_FORGE):
-            return self.resolve(replace(request, requires=(*request.requires, *brought)))
+            pins = {each.name: each for each in stack.relaxed if each.name == "torch"}
+            return replace(again, relaxed=tuple(pins.get(e.name, e) for e in again.relaxed))
         return stack
-
-
-def _named(request: StackRequest, python: str) -> set[str]:
-    """Return the packages that the scenario or the project's requirements ask for."""
-    named: set[str] = {canonicalize_name(name) for name, _ in request.packages}
-    named |= {canonicalize_name(each.name) for each in requirements_for(request, python)}
-    return named | {
-        n for n, req in requirements.requirements_of(request, python).items() if req.required
-    }

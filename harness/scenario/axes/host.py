@@ -21,7 +21,6 @@ class Driver(VersionAxis):
 
 
 class GpuModel(Axis):
-    title = "GPU"
     description = "The GPU that a machine must have, such as H100."
     is_of_the_host = True
 

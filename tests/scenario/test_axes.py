@@ -9,6 +9,7 @@ from harness.core.model.result import StackFacts
 from harness.core.model.stack import LockFile, StackRequest
 from harness.probe.frameworks import probe_of
 from harness.scenario import axes
+from harness.scenario.axes.base import Axis
 from harness.stacks import lock_file
 from harness.stacks.frameworks import BY_NAME
 
@@ -56,3 +57,9 @@ def test_a_lock_file_tells_requests_apart_by_a_new_field():
     lock = LockFile(Path("a.lock.json"), Path(), {'{"python": "3.11"}': "none"}, {})
     assert lock_file.holds(lock, Wider("x86_64", "3.11"))
     assert not lock_file.holds(lock, Wider("x86_64", "3.11", flavour="mint"))
+
+
+def test_no_axis_sets_a_variable_and_also_changes_the_stack():
+    """Cells that differ only in variables are planned once, and share a stack."""
+    for name in filter(variable_of, (f"{name}.member" for name in AXES)):
+        assert type(axes.named(name)).change is Axis.change

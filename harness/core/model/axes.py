@@ -22,7 +22,7 @@ class Entry(NamedTuple):
     flag: str | None = None  # the help of its `--NAME` flag, if it has one
     metavar: str = "VALUES"
     # The variable that passes its value to the code. In a group, {name} is the member's name, and
-    # {NAME} is the same in capitals.
+    # {NAME} is the same in capitals. An axis with a variable must not change the stack.
     variable: str | None = None
 
 

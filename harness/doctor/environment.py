@@ -18,6 +18,7 @@ from harness.probe.loaded import names_of
 from harness.running.executor import Executor
 from harness.runtimes.base import Installed
 from harness.runtimes.found import as_found
+from harness.stacks.frameworks import BY_NAME
 
 NAME = "environment"
 _STATUSES: dict[Support, Status] = {
@@ -25,11 +26,6 @@ _STATUSES: dict[Support, Status] = {
     Support.AT_RISK: "warning",
     Support.UNSUPPORTED: "fault",
     Support.UNKNOWN: "unchecked",
-}
-_WITH_CUDA = {
-    "tensorflow": "Run `pip install 'tensorflow[and-cuda]'`.",
-    "jax": "Run `pip install 'jax[cuda12]'`.",
-    "nnabla": "Install the `nnabla-ext-cuda` package of your CUDA, with that CUDA and its cuDNN.",
 }
 _ONE_CUDNN = "Take other folders of CUDA and cuDNN out of LD_LIBRARY_PATH."
 
@@ -45,7 +41,8 @@ def checks(executor: Executor, python: str, host: Host) -> Iterator[Check]:
     names = [name for name in FRAMEWORKS if bare.packages.keys() & set(names_of(name))]
     if not names:
         fix = "`--interpreter PATH` checks another environment."
-        yield Check(NAME, "absent", f"{python} has no torch, TensorFlow, JAX or nnabla", fix)
+        *first, last = (framework.title or framework.name for framework in BY_NAME.values())
+        yield Check(NAME, "absent", f"{python} has no {', '.join(first)} or {last}", fix)
     for name in names:
         try:
             found = executor.describe(installed, (name,))
@@ -69,7 +66,7 @@ def judged(found: Description, platform: str, host: Host) -> Iterator[Check]:
     )
     if not software.cuda:
         finding = f"{software.name} has no CUDA that it can load, so it uses the CPU alone"
-        fix = _WITH_CUDA.get(software.framework or "")
+        fix = software.framework and BY_NAME[software.framework].how_to_get_cuda
         for machine in list(machines)[:1]:
             yield Check(
                 NAME, "fault", finding, fix or _suggest_other_build(software, machine, found.python)

@@ -1,14 +1,14 @@
 """Checks whether a host can run a cell, and lists the known risks. No I/O."""
 
-from harness.catalog import gpus, support
+from harness.catalog import support
 from harness.catalog.software import Software
-from harness.core import versions
 from harness.core.errors import Unavailable
-from harness.core.model.axes import Axes
+from harness.core.model.axes import AXES, Axes
 from harness.core.model.host import Gpu, Host
 from harness.core.model.stack import Stack
 from harness.core.model.support import Machine, Support
 from harness.core.model.verdict import NO_GPU
+from harness.scenario.axes import named
 
 
 def place(host: Host, axes: Axes, stack_cuda: str | None, count: int = 1) -> tuple[Gpu, ...]:
@@ -16,17 +16,13 @@ def place(host: Host, axes: Axes, stack_cuda: str | None, count: int = 1) -> tup
     if not host.gpus:
         raise Unavailable(f"{NO_GPU} on {host.name}" if host.name else f"{NO_GPU} here")
     here = host.name or "this machine"
-    driver, model = axes.get("driver"), axes.get("gpu")
-    if driver and not (host.driver and versions.fits(driver, host.driver)):
-        has = f"has {host.driver}" if host.driver else "doesn't say which it has"
-        raise Unavailable(f"it asks for driver {driver}, and {here} {has}")
-    fitting = tuple(gpu for gpu in host.gpus if not model or gpus.is_named(model, gpu.name))
-    if model and not fitting:
-        names = ", ".join(dict.fromkeys(gpu.name for gpu in host.gpus))
-        hint = "" if gpus.is_known(model) else "; the catalog knows no GPU of that name either"
-        raise Unavailable(f"it asks for the GPU {model}, and {here} has {names}{hint}")
+    fitting = host.gpus
+    for name in AXES:
+        if value := axes.get(name):
+            fitting = named(name).fitting(value, host, fitting)
     if len(fitting) < count:
-        which = "" if fitting == host.gpus else f" of the model {model}"
+        kind = f" of the model {axes['gpu']}" if axes.get("gpu") else " that fit"
+        which = "" if fitting == host.gpus else kind
         raise Unavailable(
             f"it asks for {count} GPUs, and {host.name or 'this run'} has {len(fitting)}{which}"
         )

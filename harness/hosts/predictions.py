@@ -48,10 +48,6 @@ def predicted(results: Results, machine: Machine | None) -> Results:
     return replace(results, cells=cells, predicted_for=outlook)
 
 
-def framework_of(stack: StackFacts) -> str | None:
-    return stack.framework
-
-
 def _of_stack(
     stack: StackFacts, read: Targets | None, platform: str, machine: Machine
 ) -> Prediction:

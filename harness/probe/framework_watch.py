@@ -29,15 +29,17 @@ class FrameworkWatch:
 
     def watch_gpu_work(self, imports: ImportWatcher, others: "OtherLibraries") -> None:
         self.others = others
-        for name in frameworks.COUNT_THEIR_WORK:
+        for name in frameworks.FRAMEWORKS:
             if self.name in ("", name):
                 imports.after(name, lambda module, name=name: self.keep(name, module))  # type: ignore[misc]
 
     def keep(self, name: str, module: "Any") -> None:
         if not hasattr(module, "__path__"):
             return  # It is a file of the user's with that name.
-        self.imported[name] = module
         probe = frameworks.probe_of(name)
+        if not hasattr(probe, "why_not_on_gpu"):
+            return
+        self.imported[name] = module
         if hasattr(probe, "watch"):
             probe.watch(module)
         if hasattr(probe, "peak_in_pool"):

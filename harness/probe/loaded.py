@@ -54,8 +54,10 @@ def canonical(name: str) -> str:
 
 def names_of(framework: str) -> "tuple[str, ...]":
     """Return the distribution names under which a framework is published."""
-    nightly = ("tf-nightly",) if framework == "tensorflow" else ()
-    return (framework, framework + "-gpu", framework + "-cpu", *nightly)
+    from .frameworks import probe_of
+
+    others = getattr(probe_of(framework), "ALSO_PUBLISHED_AS", ())
+    return (framework, framework + "-gpu", framework + "-cpu", *others)
 
 
 def distributions() -> "dict[str, tuple[str, str]]":

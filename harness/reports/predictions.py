@@ -8,7 +8,6 @@ from harness.core.model.axes import FRAMEWORKS
 from harness.core.model.result import CellResult, Results
 from harness.core.model.support import Outlook, Support, SupportedBuild
 from harness.core.text import one_line, value_text
-from harness.hosts.predictions import framework_of
 from harness.reports import markdown
 from harness.reports.facts import some
 from harness.reports.grid import aligned, fits, wrap
@@ -95,17 +94,17 @@ def _groups(cells: Sequence[CellResult]) -> list[Group]:
 def _name(cell: CellResult) -> str:
     stack = cell.stack
     assert stack
-    framework = framework_of(stack)
+    framework = stack.framework
     if stack.image or not (framework or stack.cuda):
         return one_line(stack.image or f"Python {stack.python}")
-    release = framework and getattr(stack, framework)
+    release = stack.release
     return _label(
         framework, release, stack.cuda, None if stack.channel == "pypi" else stack.channel
     )
 
 
 def _oldest(outlook: Outlook, cells: Sequence[CellResult]) -> Iterator[str]:
-    frameworks = {framework_of(cell.stack) for cell in cells if cell.stack} - {None}
+    frameworks = {cell.stack.framework for cell in cells if cell.stack} - {None}
     found = [each for each in outlook.oldest_supported if each.framework in frameworks]
     here = [_of(each) for each in found if each.scenario == cells[0].scenario]
     if here:

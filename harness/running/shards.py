@@ -12,9 +12,9 @@ from dataclasses import replace
 from harness.core import versions
 from harness.core.errors import BadInput, Impossible
 from harness.core.files import digest
-from harness.core.model.axes import FRAMEWORKS
 from harness.core.model.result import MOST_SHARDS, Shard
 from harness.core.model.scenario import Cell
+from harness.scenario.axes import named
 from harness.scenario.matrix import Releases
 from harness.stacks.request import request_of
 
@@ -56,7 +56,7 @@ def _same_releases(cells: Sequence[Cell], releases: Releases) -> dict[tuple[str,
         (axis, value)
         for cell in cells
         for axis, value in cell.axes.items()
-        if value and axis.startswith((*FRAMEWORKS, "packages."))
+        if value and named(axis).has_series
     }
     exact: dict[tuple[str, str | None], str] = {}
     for axis, value in values:

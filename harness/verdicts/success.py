@@ -5,7 +5,7 @@ import math
 from harness.core.model.attempt import Attempt
 from harness.core.model.verdict import Judgement, Verdict
 from harness.core.text import one_line
-from harness.probe.frameworks import FALL_BACK_SILENTLY
+from harness.probe.frameworks import probe_of
 from harness.verdicts import failure, metrics, output
 from harness.verdicts.case import Case
 from harness.verdicts.faults import Faults
@@ -69,6 +69,6 @@ def _never_on_gpu(case: Case) -> str:
     silently = f" ({framework} falls back to the CPU where it can't, and says why in the log)"
     return (
         "the code ended without being seen to use the GPU"
-        + (silently if framework in FALL_BACK_SILENTLY else "")
+        + (silently if framework and hasattr(probe_of(framework), "FALLS_BACK_SILENTLY") else "")
         + "; put its work on HARNESS_DEVICE, or set `device: cpu`"
     )

@@ -1,6 +1,5 @@
 """Resolves the ends of a bisection to exact values, and lists the values between them. No I/O."""
 
-import math
 import re
 from collections.abc import Iterable, Sequence
 
@@ -9,14 +8,13 @@ from packaging.version import Version
 
 from harness.core import versions
 from harness.core.errors import BadInput
-from harness.core.model.axes import FRAMEWORKS
 from harness.scenario import axes
+from harness.scenario.axes.base import NUMBER
 from harness.scenario.matrix import Releases
 
 Value = str | None
 
 _MOST_INTEGERS = 10_000
-_NUMBER = re.compile(r"-?\d{1,18}(\.\d+)?(e-?\d{1,3})?")
 
 
 def exact(axis: str, value: str, releases: Releases) -> str:
@@ -35,7 +33,7 @@ def exact(axis: str, value: str, releases: Releases) -> str:
             return found[-1]
     if versions.is_range(value):
         raise ValueError("an end is one version, not a range")
-    if versions.is_open(public) and axis.startswith((*FRAMEWORKS, "packages.")):
+    if versions.is_open(public) and axes.named(axis).has_series:
         return (versions.select(public, releases(axis)) or public) + plus + local
     return value
 
@@ -56,7 +54,7 @@ def between(
         builds = {end.partition("+")[2] if not axes.is_wheel(end) else "" for end in (good, bad)}
         build = f"+{builds.pop()}" if len(builds) == 1 and any(builds) else ""
         return [each + build for each in versions_between(good, bad, pool)]
-    if good and bad and _NUMBER.fullmatch(good) and _NUMBER.fullmatch(bad):
+    if good and bad and NUMBER.fullmatch(good) and NUMBER.fullmatch(bad):
         return [*_numbers_between(axis, good, bad, listed)]
     if good in listed and bad in listed:
         first, last = listed.index(good), listed.index(bad)
@@ -80,21 +78,7 @@ def integers(axis: str, first: int, last: int) -> list[str]:
 
 
 def in_order(axis: str, values: Iterable[Value]) -> list[Value]:
-    """Sort versions oldest first and numbers smallest first. Keep other values as listed."""
-
-    def place(value: Value) -> tuple[object, ...]:
-        if value in versions.MOVING:
-            return ((math.inf,), value)
-        version = _version(value or "0")
-        newest = (math.inf,) if versions.is_series(value or "") else ()
-        return ((*version.release, *newest), version)
-
-    values = list(values)
-    if axes.is_versioned(axis):
-        return sorted(values, key=place)
-    if all(_NUMBER.fullmatch(value or "") for value in values):
-        return sorted(values, key=lambda value: float(value or 0))
-    return values
+    return axes.named(axis).in_order(list(values))
 
 
 def is_later(axis: str, one: Value, other: Value) -> bool | None:
@@ -114,7 +98,7 @@ def _version(value: str) -> Version:
 
 def _as_releases(axis: str, pool: Sequence[str]) -> list[str]:
     """Pad a release such as 2.1 to 2.1.0 where a cell would read it as a series, and pick 2.1.4."""
-    if not axis.startswith((*FRAMEWORKS, "packages.")):
+    if not axes.named(axis).has_series:
         return list(pool)
 
     def padded(version: str) -> str:
@@ -126,7 +110,7 @@ def _as_releases(axis: str, pool: Sequence[str]) -> list[str]:
 
 def _numbers_between(axis: str, good: str, bad: str, listed: Sequence[Value]) -> list[str]:
     low, high = sorted(map(float, (good, bad)))
-    numbers = [each for each in listed if each and _NUMBER.fullmatch(each)]
+    numbers = [each for each in listed if each and NUMBER.fullmatch(each)]
     # A single listed value is only the scenario's default, not a list of values to try.
     inside = [each for each in numbers if low < float(each) < high and len(numbers) > 1]
     if not inside and all(re.fullmatch(r"-?\d+", end) for end in (good, bad)):

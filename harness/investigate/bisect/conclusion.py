@@ -14,10 +14,10 @@ from harness.investigate.bisect import candidates
 from harness.investigate.bisect.candidates import Value
 from harness.investigate.bisect.drivers import MACHINE
 from harness.investigate.bisect.oracle import CellOracle
-from harness.investigate.bisect.separate import TITLES
 from harness.investigate.search.isolate import Culprit
 from harness.investigate.triage import changes
 from harness.running.planning import Planned
+from harness.scenario.axes import named
 from harness.stacks.request import named_in
 from harness.verdicts import cudnn, flaky
 
@@ -74,7 +74,7 @@ def _commit_of(cell: CellResult) -> str | None:
 
 def sentence_of(boundary: Boundary) -> str:
     good, bad = value_text(boundary.good), value_text(boundary.bad)
-    name = TITLES.get(boundary.axis, boundary.axis)
+    name = named(boundary.axis).title
     sentence = f"{name} {good} passes and {bad} fails"
     if boundary.direction == "fix":
         sentence = f"{name} {bad} fails and {good} passes"

@@ -8,9 +8,9 @@ from harness.investigate.bisect.oracle import CellOracle
 from harness.investigate.search.examiner import Examiner
 from harness.investigate.search.isolate import Culprit, Values, isolate
 from harness.running.planning import Planned
+from harness.scenario.axes import named
 from harness.verdicts import cudnn
 
-TITLES = {"cuda": "CUDA", "cudnn": "cuDNN", "python": "Python"}
 _PARTS = {"cuda": 2, "cudnn": 3}  # how many leading numbers name a version of each
 
 
@@ -25,7 +25,7 @@ def separate(
         before, after = _version_of(oracle, good, part), _version_of(oracle, bad, part)
         if not (before and after) or before == after:
             continue
-        name, title = TITLES.get(axis, axis), TITLES[part]
+        name, title = named(axis).title, named(part).title
         moved = f"From {name} {good[axis]} to {bad[axis]}, {title} went from {before} to {after}"
         if part == "cudnn" and cudnn.was_idle(oracle.result(bad)):
             yield f"{moved}. It did no work where the code fails, so it was not tested.", []
@@ -58,7 +58,7 @@ def _version_of(oracle: CellOracle, cell: Axes, part: str) -> str | None:
 
 
 def _finding(found: list[Culprit], axis: str, part: str) -> str:
-    name, title = TITLES.get(axis, axis), TITLES[part]
+    name, title = named(axis).title, named(part).title
     blamed = {each.axis: each.crossing.bad for each in found}
     if len(blamed) == 2:
         return f"It takes both: with either {name} or {title} as it was, the code passes."

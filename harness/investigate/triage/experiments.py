@@ -16,13 +16,13 @@ from harness.investigate.triage import cause, changes, evidence, packages, pools
 from harness.investigate.triage.findings import Findings, Run
 from harness.investigate.triage.neighbours import Neighbours, with_stack_of
 from harness.investigate.triage.search import Search
+from harness.probe.frameworks import probe_of
 from harness.running.session import Session
 from harness.scenario.matrix import Releases
 from harness.stacks.resolve import Resolver
 
 # Attempts to see whether the cell fails every time, and further attempts if it does not.
 _AGAIN = {"again": 2, "again, more often": 10}
-_CAN_TURN_CUDNN_OFF = ("torch", "nnabla")
 
 
 def triage(
@@ -76,7 +76,8 @@ class _Experiments:
         findings, stack = self.findings, self._first.plan.stack
         findings.cpu = self._run("on the CPU", experiment="cpu", repeat=1)
         findings.blocking = self._run("CUDA_LAUNCH_BLOCKING=1", {"env.CUDA_LAUNCH_BLOCKING": "1"})
-        if stack.framework in _CAN_TURN_CUDNN_OFF and not findings.cudnn_was_idle:
+        has_switch = stack.framework and hasattr(probe_of(stack.framework), "without_cudnn")
+        if has_switch and not findings.cudnn_was_idle:
             findings.without_cudnn = self._run("cuDNN off", experiment="without_cudnn")
         self._memory_on_demand()
         self._architectures()

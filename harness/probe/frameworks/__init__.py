@@ -6,7 +6,7 @@ its framework only inside functions. It has `describe()`, which returns fields o
 the imported framework:
 
     settings(module)                returns settings that can change results without any bug
-    watch(module)                   runs right after the import, to prepare for the next two
+    watch(module)                   runs right after the import, if it has `why_not_on_gpu`
     why_not_on_gpu(module, device)  returns why a context on that CUDA device proves no GPU work
     peak_in_pool(module)            returns peak bytes in use, if GPU memory is reserved as a pool
     to_cpu(module, changed)         sends work that names a GPU to the CPU
@@ -17,6 +17,8 @@ A query must not initialise the framework's devices. The optional constants are:
     FOLDERS    a regex for its folders in site-packages, which by default is its name
     LIBRARIES  a regex for the start of its libraries' names outside those, as in conda's `lib`
     KERNELS    a regex, in bytes, for the start of its own kernels' names
+    ALSO_PUBLISHED_AS    its distributions besides NAME, NAME-gpu and NAME-cpu
+    FALLS_BACK_SILENTLY  True if it uses the CPU without an error when it can't use the GPU
 """
 
 import sys
@@ -26,8 +28,6 @@ if TYPE_CHECKING:
     from typing import Any
 
 FRAMEWORKS = ("torch", "tensorflow", "jax", "nnabla")
-FALL_BACK_SILENTLY = ("tensorflow", "jax")
-COUNT_THEIR_WORK = ("torch", *FALL_BACK_SILENTLY)
 
 
 def probe_of(name: str) -> "Any":

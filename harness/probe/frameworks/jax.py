@@ -7,6 +7,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Callable
 
+FALLS_BACK_SILENTLY = True
 FOLDERS = r"jaxlib|jax_plugins|jax_cuda\d+_plugin"
 LIBRARIES = r"xla_cuda_plugin\."
 

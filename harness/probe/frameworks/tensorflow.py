@@ -6,6 +6,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+ALSO_PUBLISHED_AS = ("tf-nightly",)
+FALLS_BACK_SILENTLY = True
 FOLDERS = r"tensorflow(_core)?"
 LIBRARIES = r"libtensorflow(_cc|_framework)?\.|_pywrap_tensorflow"
 KERNELS = rb"_ZN(10tensorflow|5Eigen)"

@@ -16,6 +16,8 @@ class Framework:
     Every request passed to these methods names one exact release.
     """
 
+    title = ""  # set if sentences spell it differently from its name
+    how_to_get_cuda = ""  # the advice of `doctor` where the installed build has no CUDA
     conda_package: str | None = None  # the package that conda-forge builds for each CUDA version
     companions: Sequence[str] = ()  # packages compiled against one build of the framework
     parts = ""  # a regex for the other packages that make up a build, whose versions it decides

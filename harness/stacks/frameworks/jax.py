@@ -22,6 +22,8 @@ def _plugins() -> list[dict[str, str]]:
 
 
 class Jax(Framework):
+    title = "JAX"
+    how_to_get_cuda = "Run `pip install 'jax[cuda12]'`."
     conda_package = "jaxlib"
     parts = r"jaxlib|jax-cuda.*"
     layer = "jax"

@@ -12,6 +12,9 @@ from harness.stacks.index import Index
 
 
 class Nnabla(Framework):
+    how_to_get_cuda = (
+        "Install the `nnabla-ext-cuda` package of your CUDA, with that CUDA and its cuDNN."
+    )
     parts = r"nnabla-ext-cuda.*"
     layer = "nnabla"
 

@@ -22,6 +22,8 @@ def _tested() -> list[dict[str, str]]:
 
 
 class TensorFlow(Framework):
+    title = "TensorFlow"
+    how_to_get_cuda = "Run `pip install 'tensorflow[and-cuda]'`."
     conda_package = "tensorflow"
     layer = r"(lib)?tensorflow(-gpu|-base|_cc)?$|tf-nightly$"
     nightly_package = "tf-nightly"

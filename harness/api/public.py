@@ -4,7 +4,7 @@ import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, TypedDict, TypeVar, get_args
+from typing import Literal, TypedDict, TypeVar
 
 from typing_extensions import Unpack
 
@@ -25,12 +25,12 @@ from harness.investigate.bisect.goal import Question
 from harness.reports import formats
 from harness.running.cell import Options
 from harness.running.choose import Machines
+from harness.runtimes import RUNTIMES
 from harness.verdicts import flaky, gate
 from harness.verdicts.summary import summarise_all
 
 StrPath = str | os.PathLike[str]
 Axes = Mapping[str, str | Sequence[str]]
-Runtime = Literal["auto", "docker", "podman", "venv", "current"]
 Word = TypeVar("Word", bound=str)
 
 
@@ -117,7 +117,7 @@ def plan(
 def run(
     scenario: Scenario | StrPath,
     *,
-    runtime: Runtime = "auto",
+    runtime: str = "auto",
     gpus: str = "all",
     hosts: Sequence[str] = (),
     jobs: int | None = None,
@@ -161,7 +161,7 @@ def bisect(
     axis: str | None = None,
     skip: Axes | None = None,
     confidence: float | None = flaky.CONFIDENCE,
-    runtime: Runtime = "auto",
+    runtime: str = "auto",
     gpus: str = "all",
     hosts: Sequence[str] = (),
     repeat: int | None = None,
@@ -221,7 +221,7 @@ def _selection(
 
 
 def _machines(runtime: str, gpus: str, hosts: Sequence[str]) -> Machines:
-    return Machines(_one_of("runtime", runtime, get_args(Runtime)), gpus, _listed(hosts))
+    return Machines(_one_of("runtime", runtime, ("auto", *RUNTIMES)), gpus, _listed(hosts))
 
 
 def _conditions(axes: Axes | None) -> list[str]:

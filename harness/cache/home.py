@@ -39,7 +39,7 @@ _OF_LISTS = {
     "{conda}/packages": r"\..+(?<!\.lock)",  # being unpacked
     "{uv}": r"(?!archive-)[a-z-]+-v\d+|\.tmp\w+",
     "interpreters": _DIGEST,
-    "wheels": _DIGEST,
+    "wheels": _DIGEST,  # where earlier releases kept downloads
     _TRASH: r"[0-9a-f]{32}",
 }
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from harness.reports import FORMATS
+from harness.runtimes import RUNTIMES
 
 if TYPE_CHECKING:
     from harness.core.context import Context
@@ -43,7 +44,7 @@ home = _setting("home", "DIR", "Where caches and runs are kept.")
 _this_machine: list[Callable[[Any], Any]] = [
     click.option(
         "--runtime",
-        type=click.Choice(["auto", "docker", "podman", "venv", "current"], case_sensitive=False),
+        type=click.Choice(["auto", *RUNTIMES], case_sensitive=False),
         default="auto",
         show_default=True,
         help="auto takes Docker, else Podman, else venv.",

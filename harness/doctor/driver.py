@@ -7,7 +7,7 @@ from harness.core.context import Context
 from harness.core.errors import HarnessError
 from harness.core.model.attempt import Job
 from harness.core.model.doctor_report import Check
-from harness.core.model.host import Gpu, Host
+from harness.core.model.host import Gpu, HostFacts
 from harness.core.model.stack import Stack
 from harness.core.text import one_line
 from harness.doctor.system import WSL_LIBRARIES, System
@@ -45,7 +45,7 @@ _FIXES = {
 }
 
 
-def check(host: Host, system: System) -> Check:
+def check(host: HostFacts, system: System) -> Check:
     """Return the driver check for a host that has already been surveyed. This does no I/O."""
     if host.gpus:
         version = host.driver or "of a version that it doesn't tell"
@@ -134,7 +134,7 @@ def _cause_in_wsl(system: System, lacks_library: bool) -> tuple[str, str] | None
     return ("", _IN_WINDOWS) if system.has_wsl_library else None
 
 
-def health(executor: Executor, queue: Context, host: Host) -> Iterator[Check]:
+def health(executor: Executor, queue: Context, host: HostFacts) -> Iterator[Check]:
     """Yield a check for each GPU by running a little work on it, unless a run is using it.
 
     `queue` is the context in which to wait for each GPU's lock.

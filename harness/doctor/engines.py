@@ -8,7 +8,7 @@ from harness.core.context import Context
 from harness.core.engines import Engine, connect
 from harness.core.errors import HarnessError
 from harness.core.model.doctor_report import Check
-from harness.core.model.host import Host
+from harness.core.model.host import HostFacts
 from harness.core.model.stack import StackRequest
 from harness.core.secrets import scrub
 from harness.core.settings import machine_of
@@ -40,7 +40,7 @@ class CheckOptions:
     """The settings for checking an engine and its containers."""
 
     machines: Machines
-    host: Host  # as seen with no container
+    host: HostFacts  # as seen with no container
     download: bool
     seconds: float
 
@@ -159,6 +159,6 @@ def _pulled(context: Context, engine: Engine, options: CheckOptions) -> bool:
             return False
 
 
-def _counted(host: Host) -> str:
+def _counted(host: HostFacts) -> str:
     names = [gpu.name for gpu in host.gpus]
     return ", ".join(f"{names.count(n)} x {n}" if names.count(n) > 1 else n for n in host.models)

@@ -10,7 +10,7 @@ from harness.core import versions
 from harness.core.errors import HarnessError, Unavailable
 from harness.core.model.axes import FRAMEWORKS
 from harness.core.model.doctor_report import Check, Status
-from harness.core.model.host import Host
+from harness.core.model.host import HostFacts
 from harness.core.model.stack import Description, Stack, StackRequest
 from harness.core.model.support import Machine, Support
 from harness.core.text import one_line
@@ -30,7 +30,7 @@ _STATUSES: dict[Support, Status] = {
 _ONE_CUDNN = "Take other folders of CUDA and cuDNN out of LD_LIBRARY_PATH."
 
 
-def checks(executor: Executor, python: str, host: Host) -> Iterator[Check]:
+def checks(executor: Executor, python: str, host: HostFacts) -> Iterator[Check]:
     installed = Installed(Stack(executor.context.settings.platform, "", (), ()), python, None)
     try:
         bare = executor.describe(installed, ())
@@ -57,7 +57,7 @@ def checks(executor: Executor, python: str, host: Host) -> Iterator[Check]:
             yield from judged(found, installed.stack.platform, host)
 
 
-def judged(found: Description, platform: str, host: Host) -> Iterator[Check]:
+def judged(found: Description, platform: str, host: HostFacts) -> Iterator[Check]:
     """Yield checks of one described framework against the host's GPUs. This does no I/O."""
     stack = as_read(as_found(Stack(platform, "", (), ()), StackRequest(platform), found), found)
     software = Software.of(stack)

@@ -13,7 +13,7 @@ from harness.core.context import Context
 from harness.core.engines import Engine
 from harness.core.errors import BadInput, HarnessError
 from harness.core.model.doctor_report import Check, DoctorReport
-from harness.core.model.host import Host
+from harness.core.model.host import HostFacts
 from harness.core.settings import this_machine
 from harness.core.text import counted
 from harness.doctor import disk, driver, engines, environment, system
@@ -83,22 +83,22 @@ class _Examination:
         branch = self._context.branch()
         return on_this_machine(branch, Need(self._question.machines, Resolver(branch)), "current")
 
-    def _survey(self) -> Host:
+    def _survey(self) -> HostFacts:
         executor = self._local()
         try:
             with within(executor.context, self._question.seconds * 2):
                 return executor.host.survey()
         except HarnessError as error:
-            return Host(problem=f"asking the driver failed ({error})")
+            return HostFacts(problem=f"asking the driver failed ({error})")
 
-    def _health(self, host: Host) -> list[Check]:
+    def _health(self, host: HostFacts) -> list[Check]:
         executor = self._local()
         checks = driver.health(executor, self._context, host)
         return self._collect_with_timeout(
             executor, checks, Check("gpu", "fault", "", driver.REBOOT)
         )
 
-    def _environment(self, host: Host) -> list[Check]:
+    def _environment(self, host: HostFacts) -> list[Check]:
         executor = self._local()
         checks = environment.checks(executor, self._question.python, host)
         fix = "Try the import by hand, or give it longer with --timeout."
@@ -117,7 +117,7 @@ class _Examination:
             found.append(replace(late, finding=str(error)))
         return found
 
-    def _engine(self, name: str, host: Host) -> list[Check]:
+    def _engine(self, name: str, host: HostFacts) -> list[Check]:
         options = engines.CheckOptions(
             self._question.machines, host, self._question.download, self._question.seconds
         )
@@ -150,10 +150,10 @@ def _tally(checks: Sequence[Check]) -> str:
     return (counted(counts["fault"], "fault") if counts["fault"] else "No faults") + warnings
 
 
-def _outcome(checks: Sequence[Check], runtime: str, host: Host) -> tuple[bool, str]:
+def _outcome(checks: Sequence[Check], runtime: str, host: HostFacts) -> tuple[bool, str]:
     """Return whether a cell would get a GPU, and a sentence that says so."""
-    own = {"current": ("driver", environment.NAME), "venv": ("driver",)}
-    names = ("system", "gpu", "disk", *own.get(runtime, (runtime, f"{runtime}.gpu")))
+    names = ["system", "gpu", "disk", *([environment.NAME] if runtime == "current" else [])]
+    names += [runtime, f"{runtime}.gpu"] if runtime in ENGINES else ["driver"]
     uses = f"`harness run` uses {runtime}"
     faults = dict.fromkeys(c.name for c in checks if c.name in names and c.status == "fault")
     if faults:

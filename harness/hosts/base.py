@@ -5,8 +5,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 
 from harness.core.model.attempt import Attempt, Command, Job
-from harness.core.model.host import Allocation, Demand
-from harness.core.model.host import Host as HostFacts
+from harness.core.model.host import Allocation, Demand, HostFacts
 
 # Installs a stack with nothing but Python if it is missing, and returns the command that starts it.
 BarePython = Callable[[], Command]

@@ -13,7 +13,7 @@ from harness.core.errors import HarnessError
 from harness.core.file_sets import write_folder
 from harness.core.files import PACKAGE_DIR
 from harness.core.model.attempt import Attempt, Command, Job
-from harness.core.model.host import Host as HostFacts
+from harness.core.model.host import HostFacts
 from harness.core.processes import temporary
 from harness.hosts import standalone, survey, transport
 from harness.hosts.base import Host

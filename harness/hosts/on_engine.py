@@ -11,7 +11,7 @@ from harness.core.engines import PTX_CACHE, Engine, volume_of
 from harness.core.errors import HarnessError, Lost, Unavailable
 from harness.core.file_sets import write_archive
 from harness.core.model.attempt import Attempt, Command, Job, ptx_cache_variables
-from harness.core.model.host import Host as HostFacts
+from harness.core.model.host import HostFacts
 from harness.core.processes import Finished
 from harness.hosts import engine_errors, gpu_advice, standalone, transport
 from harness.hosts.base import BarePython, Host

@@ -13,8 +13,7 @@ from functools import cached_property
 from harness.core.context import Context
 from harness.core.errors import HarnessError, Lost
 from harness.core.model.attempt import Attempt, Command, Job
-from harness.core.model.host import Allocation, Demand
-from harness.core.model.host import Host as HostFacts
+from harness.core.model.host import Allocation, Demand, HostFacts
 from harness.hosts import transport
 from harness.hosts.base import BarePython
 from harness.hosts.local import LocalHost

@@ -4,14 +4,14 @@ from harness.catalog import support
 from harness.catalog.software import Software
 from harness.core.errors import Unavailable
 from harness.core.model.axes import AXES, Axes
-from harness.core.model.host import Gpu, Host
+from harness.core.model.host import Gpu, HostFacts
 from harness.core.model.stack import Stack
 from harness.core.model.support import Machine, Support
 from harness.core.model.verdict import NO_GPU
 from harness.scenario.axes import named
 
 
-def place(host: Host, axes: Axes, stack_cuda: str | None, count: int = 1) -> tuple[Gpu, ...]:
+def place(host: HostFacts, axes: Axes, stack_cuda: str | None, count: int = 1) -> tuple[Gpu, ...]:
     """Return the host's GPUs that fit the cell, or raise `Unavailable` if it can't run there."""
     if not host.gpus:
         raise Unavailable(f"{NO_GPU} on {host.name}" if host.name else f"{NO_GPU} here")

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from harness.core.model.attempt import Attempt, Job
-from harness.core.model.host import Host
+from harness.core.model.host import HostFacts
 from harness.core.serialization import deserialize
 from harness.core.text import last_lines
 from harness.hosts.transport import probe_command
@@ -29,11 +29,11 @@ def ask(run: Run, library: str) -> dict[str, Any]:
     return {**json.loads(last_lines(attempt.stdout)), "libraries": attempt.libraries}
 
 
-def survey_with(run: Run) -> Host:
+def survey_with(run: Run) -> HostFacts:
     cuda = ask(run, "cuda")
-    host = deserialize(Host, cuda)
+    host = deserialize(HostFacts, cuda)
     if not host.gpus:
-        return Host(problem=host.problem or "the driver shows no GPU", advice=DRIVER_ADVICE)
+        return HostFacts(problem=host.problem or "the driver shows no GPU", advice=DRIVER_ADVICE)
     nvml = ask(run, "nvml")
     named = next(filter(None, map(driver_named_by, cuda["libraries"])), None)
     indices = nvml.get("indices", {})

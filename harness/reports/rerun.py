@@ -7,6 +7,7 @@ from harness.core.model.result import CellResult, Results
 from harness.core.model.scenario import Choice
 from harness.core.secrets import REMOVED
 from harness.reports import facts
+from harness.runtimes import ENGINES
 from harness.scenario import axes
 from harness.scenario.matrix import read_condition
 
@@ -15,7 +16,7 @@ _Value = tuple[str, str | None]
 
 def commands(results: Results) -> dict[tuple[str, str], str]:
     """Return each cell's rerun command by cell key, to run in the folder where the run began."""
-    runtime = ["--runtime", results.runtime] if results.runtime in ("venv", "current") else []
+    runtime = ["--runtime", results.runtime] if results.runtime not in (None, *ENGINES) else []
     found: dict[tuple[str, str], str] = {}
     for scenario, cells in facts.scenarios(results):
         arguments = scenario.arguments

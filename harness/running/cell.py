@@ -8,7 +8,7 @@ from functools import partial
 from harness.core.context import Once
 from harness.core.errors import HarnessError, Impossible, Lost, Unavailable
 from harness.core.model.axes import Device
-from harness.core.model.host import Allocation, Demand, Gpu, Host
+from harness.core.model.host import Allocation, Demand, Gpu, HostFacts
 from harness.core.model.result import CellResult
 from harness.core.model.scenario import Cell, Originals, OutputRule, Scenario
 from harness.core.model.verdict import NO_GPU, Verdict
@@ -49,7 +49,7 @@ class CellRunner:
         self,
         executor: Executor,
         folder: RunFolder,
-        host: Host | HarnessError | None,
+        host: HostFacts | HarnessError | None,
         options: Options,
     ) -> None:
         context = self._context = executor.context
@@ -136,14 +136,18 @@ class CellRunner:
     def attach(self, prepared: PreparedCell, command: tuple[str, ...]) -> int:
         return self._attempts.attach(prepared, command)
 
-    def _where(self, plan: Planned) -> tuple[Device, Host | None, tuple[Gpu, ...]]:
+    def _where(self, plan: Planned) -> tuple[Device, HostFacts | None, tuple[Gpu, ...]]:
         host, device = self._host_for(plan.cell), plan.cell.scenario.device
         if host and not host.gpus and device == "gpu" and self._options.control:
             return "cpu", host, ()
         return device, host, self._place(plan, device)
 
     def _fingerprint(
-        self, plan: Planned, others: Mapping[int, Planned], host: Host | None, gpus: tuple[Gpu, ...]
+        self,
+        plan: Planned,
+        others: Mapping[int, Planned],
+        host: HostFacts | None,
+        gpus: tuple[Gpu, ...],
     ) -> str | None:
         if plan.cell.variation.returns:
             return None  # A stored result has no files to hand back.
@@ -199,7 +203,7 @@ class CellRunner:
             self._changes[before] = change
             raise HarnessError(change, self._folder.read(result.log))
 
-    def _host_for(self, cell: Cell) -> Host | None:
+    def _host_for(self, cell: Cell) -> HostFacts | None:
         if not needs_host(cell):
             return None
         if isinstance(self._host, HarnessError):

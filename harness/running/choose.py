@@ -106,8 +106,6 @@ def on_this_machine(context: Context, need: Need, name: str) -> Executor:
 
 def on_engine(context: Context, need: Need, engine: Engine) -> Executor:
     runtime = resolve_name(RUNTIMES[engine.name].path)(context, need.resolver, engine)
-    if need.scenarios and not engine.address:
-        runtime.images.ask_early()
     host = partial(EngineHost, context, need.gpus, engine, runtime.base_image)
     return Executor(runtime, host, next(filter(None, (s.lock for s in need.scenarios)), None))
 

@@ -11,7 +11,7 @@ from functools import partial
 
 from harness.core.context import Context
 from harness.core.errors import HarnessError, Lost, Stopped, Unavailable, Unwritable
-from harness.core.model.host import Host
+from harness.core.model.host import HostFacts
 from harness.core.model.result import CellResult
 from harness.core.model.stack import Stack
 from harness.core.processes import POLL_SECONDS
@@ -100,11 +100,11 @@ class Fleet:
         return sum(worker.jobs for worker in self._workers) or 1
 
     @property
-    def surveyed(self) -> list[Host]:
+    def surveyed(self) -> list[HostFacts]:
         """Return the hosts whose GPUs have been surveyed so far, including lost hosts."""
         return [worker.host for worker in self._all_workers if worker.host]
 
-    def hosts(self) -> list[Host]:
+    def hosts(self) -> list[HostFacts]:
         """Wait until every host's GPUs have been surveyed, and return the hosts."""
         while self._is_opening():
             self._context.processes.stop.wait(POLL_SECONDS)

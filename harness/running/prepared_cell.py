@@ -8,7 +8,7 @@ from harness.core.context import Context, Once
 from harness.core.errors import HarnessError, Impossible, Unavailable
 from harness.core.model.attempt import Attempt, Workspace
 from harness.core.model.axes import Device
-from harness.core.model.host import Allocation, Gpu, Host
+from harness.core.model.host import Allocation, Gpu, HostFacts
 from harness.core.model.stack import Description, Stack
 from harness.hosts import placement
 from harness.running import build, project
@@ -26,7 +26,7 @@ class PreparedCell:
     plan: Planned
     built: Built
     device: Device
-    host: Host | None = None
+    host: HostFacts | None = None
     gpus: tuple[Gpu, ...] = ()  # those that fit the cell; none on the CPU
     variables: Mapping[str, str] = field(default_factory=dict)  # the CUDA toolkit's variables
     workspace: Workspace | None = None
@@ -56,7 +56,7 @@ class CellPreparer:
         self._builds: Once[tuple[object, ...], Attempt] = Once()
 
     def prepare(
-        self, plan: Planned, device: Device, host: Host | None, gpus: tuple[Gpu, ...]
+        self, plan: Planned, device: Device, host: HostFacts | None, gpus: tuple[Gpu, ...]
     ) -> PreparedCell:
         scenario = plan.cell.scenario
         self._executor.runtime.check(scenario)

@@ -12,7 +12,7 @@ from functools import partial
 
 from harness.core.context import Context
 from harness.core.errors import HarnessError
-from harness.core.model.host import Host
+from harness.core.model.host import HostFacts
 from harness.core.model.result import Baseline, CellResult, Results
 from harness.core.model.scenario import Cell, Scenario
 from harness.core.model.stack import Stack, StackRequest
@@ -218,7 +218,7 @@ class Session:
     def is_remote(self) -> bool:
         return self._fleet.is_remote
 
-    def hosts(self) -> list[Host]:
+    def hosts(self) -> list[HostFacts]:
         """Wait until every host's GPUs have been surveyed, and return the hosts."""
         return self._fleet.hosts()
 

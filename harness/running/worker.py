@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from harness.core.errors import FailedBesideOthers, HarnessError, Lost, Stopped, Unavailable
-from harness.core.model.host import Host
+from harness.core.model.host import HostFacts
 from harness.core.model.result import CellResult
 from harness.core.model.verdict import Verdict
 from harness.core.processes.shared_lock import SharedLock
@@ -23,7 +23,9 @@ class Worker:
     def __init__(self, executor: Executor, folder: RunFolder, options: Options) -> None:
         self.executor = executor
         self.jobs = options.jobs_of(executor)
-        self.host: Host | None = None  # None until it is surveyed, or if no cell needs a survey
+        self.host: HostFacts | None = (
+            None  # None until it is surveyed, or if no cell needs a survey
+        )
         self.runner: CellRunner | None = None  # None until the worker is opened
         self.lost: Lost | None = None
         self.running = 0  # cells
@@ -45,10 +47,10 @@ class Worker:
 
     def open(self, *, surveys: bool) -> None:
         found = self._survey() if surveys else None
-        self.host = found if isinstance(found, Host) else None
+        self.host = found if isinstance(found, HostFacts) else None
         self.runner = CellRunner(self.executor, self._folder, found, self._options)
 
-    def _survey(self) -> Host | HarnessError:
+    def _survey(self) -> HostFacts | HarnessError:
         say, name = self._context.progress.say, self.executor.host.name
         try:
             host = replace(self.executor.host.survey(), name=name)

@@ -30,16 +30,16 @@ class ContainerRuntime(Runtime):
         super().__init__(context, resolver)
         self.name = engine.name
         self._engine = engine
-        self.images = Images(context, engine)
+        self._images = Images(context, engine)
         home = [] if engine.address else [HomeStorage(context.settings.home)]
-        self.cache_manager = CacheManager(context, self.images.storage, home)
+        self.cache_manager = CacheManager(context, self._images.storage, home)
 
     def check(self, scenario: Scenario) -> None:
         if self._engine.address and scenario.mounts:
             self.context.progress.say_once("With --host, `mounts` name folders of each host.")
 
     def parts(self, stack: Stack) -> dict[str, int]:
-        return self.images.parts(stack)
+        return self._images.parts(stack)
 
     def install(self, stack: Stack) -> Installed:
         machine = machine_of(self._engine.machine)
@@ -48,7 +48,7 @@ class ContainerRuntime(Runtime):
                 f"the stack is for {stack.platform} and the engine's machine is {machine}; "
                 f"pass --platform {machine}"
             )
-        return Installed(stack, *self.images.build(stack))
+        return Installed(stack, *self._images.build(stack))
 
     def command(self, installed: Installed, job: Job) -> Command:
         is_ready_made = installed.stack.custom.image
@@ -57,10 +57,10 @@ class ContainerRuntime(Runtime):
 
     def basis(self, stack: Stack) -> str:
         options = self.context.settings.engine_options
-        return shlex.join([self.name, self.images.basis(stack), *options])
+        return shlex.join([self.name, self._images.basis(stack), *options])
 
     def base_image(self, stack: Stack | None = None) -> str:
-        return self.images.base(stack.custom if stack else Custom())[0]
+        return self._images.base(stack.custom if stack else Custom())[0]
 
     def push_problem(self) -> str | None:
-        return self.images.push_problem
+        return self._images.push_problem

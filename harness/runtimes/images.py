@@ -48,16 +48,6 @@ class Images:
         self._why_not_shared: str | None = None
         self._present: Once[str, str | None] = Once()
 
-    def ask_early(self) -> None:
-        """Query the engine's images in the background, while stacks are locked."""
-        self._context.processes.in_background(self.storage.images)
-        self._context.processes.in_background(partial(self._cached_image_id, self._usual_bases[0]))
-
-    @property
-    def _usual_bases(self) -> Sequence[str]:
-        name = self._context.settings.base_image
-        return [name] if name else [LOCAL_BASE_IMAGE, recipe.DEFAULT_BASE_IMAGE]
-
     def _cached_image_id(self, name: str) -> str | None:
         return self._present.get(name, partial(self._engine.image_id, name))
 

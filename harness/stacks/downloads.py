@@ -77,15 +77,15 @@ def fetch(context: Context, address: str, hashes: Sequence[str]) -> Path:
     """
     folder, name = context.settings.home / DOWNLOADS, wheel_name(address)
     keys = hashes or [_key_without_a_hash(address)]
-    # The name ends up in Dockerfiles.
-    if not re.fullmatch(r"\w[\w.+!=-]*", name, re.ASCII):
-        raise HarnessError(f"`{name}` is not the name of a package's file")
+    # The name ends up in Dockerfiles, and the key in a path.
+    if not re.fullmatch(r"\w[\w.+!=-]* [0-9a-f]{64}", f"{name} {keys[0]}", re.ASCII):
+        raise HarnessError(f"the address of {name} has no valid file name or SHA-256")
     with context.processes.holding(folder / f"{keys[0]}.lock"):
         if path := _find(context, keys):
             return path
         with (
             temporary.folder("download", context.settings.home) as arriving,
-            context.progress.doing(f"Downloading {name}", announce=False),
+            context.progress.doing(f"Downloading {name}"),
         ):
             Index(context).download(address, arriving / name)
             key = sha256_of(arriving / name)

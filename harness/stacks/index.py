@@ -358,8 +358,8 @@ class Index:
     def is_gone(self, address: str) -> bool:
         return self._servers.is_gone(address)
 
-    def download(self, address: str, path: Path, sha256: str | None = None) -> None:
-        self._servers.download(address, path, sha256)
+    def download(self, address: str, path: Path) -> None:
+        self._servers.download(address, path)
 
 
 def _with_the_login(address: str, index: str) -> str:

@@ -24,11 +24,10 @@ from harness.core.model.stack import (
     StackRequest,
     Toolkit,
 )
-from harness.core.processes import temporary
 from harness.core.secrets import without_login
 from harness.core.serialization import deserialize, serialize
 from harness.scenario.axes import is_address, wheel_name
-from harness.stacks import conda, own_files, requirements, uv
+from harness.stacks import conda, downloads, own_files, requirements, uv
 from harness.stacks import lock_format as stored
 from harness.stacks.channels import own_wheel, pytorch
 from harness.stacks.index import Index, wheel_fits
@@ -155,7 +154,7 @@ def stack_for(context: Context, index: Index, request: StackRequest) -> Stack | 
             return package
         [name] = package.files
         if request.wheel and wheel_name(request.wheel) == name:
-            wheel = own_wheel.file_of(context, index, request.wheel)
+            wheel = own_wheel.file_of(context, request.wheel)
         elif paths := [file.path for file in own if file.filename == name and file.path]:
             wheel = paths[0]
         else:
@@ -242,7 +241,11 @@ def text_of(
 ) -> str:
     """Return the text of a lock file. A string in `answers` says why that request has no stack."""
     offered = cache(lambda indexes, name: Index(context.with_indexes(indexes)).offered(name))
-    sha256_at = cache(partial(_sha256_at, context))
+
+    def sha256_at(address: str) -> str:
+        """Download a file whose index lists no hash. The store names its folder by that hash."""
+        return downloads.fetch(context, address, ()).parent.name
+
     entries: dict[str, stored.Entry] = {}
     stacks: dict[str, stored.LockedStack] = {}
     for request, answer in answers.items():
@@ -268,17 +271,6 @@ def text_of(
             stacks=stacks,
         )
     )
-
-
-def _sha256_at(context: Context, address: str) -> str:
-    """Download a file and return its SHA-256. This is for files whose index lists no hash."""
-    name = wheel_name(address)
-    with (
-        temporary.folder("lock", context.settings.home) as folder,
-        context.progress.doing(f"Downloading {name} to find its SHA-256"),
-    ):
-        Index(context).download(address, folder / name, None)
-        return sha256_of(folder / name)
 
 
 def _locked(

@@ -137,9 +137,7 @@ class Resolver:
         return stack
 
     def _cached_or_new(self, request: StackRequest) -> Stack:
-        wheel = (
-            own_wheel.file_of(self._context, self._index, request.wheel) if request.wheel else None
-        )
+        wheel = own_wheel.file_of(self._context, request.wheel) if request.wheel else None
         if request.framework == "torch" and request.release == versions.NIGHTLY:
             return self._last_nightly_of_torch(request)
         if request.framework and not wheel:

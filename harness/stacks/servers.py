@@ -17,7 +17,7 @@ from packaging.utils import canonicalize_name
 
 from harness.core.context import Context
 from harness.core.errors import HarnessError
-from harness.core.files import local_path, sha256_of
+from harness.core.files import local_path
 from harness.core.secrets import scrub
 from harness.core.serialization import read_cached, write_cached
 from harness.stacks import web
@@ -155,15 +155,13 @@ class Servers:
                 f"--find-links {address} did not answer ({web.cause(error)})"
             ) from error
 
-    def download(self, address: str, path: Path, sha256: str | None) -> None:
-        """Download a file with the user's proxy and CA. `path` appears only once it is whole."""
-        part = path.with_name("partial")
-        path.parent.mkdir(parents=True, exist_ok=True)
+    def download(self, address: str, path: Path) -> None:
+        """Download a file with the user's proxy and CA."""
 
         def fetch(client: requests.Session) -> None:
             with (
                 client.get(address, stream=True, timeout=web.timeout()) as response,
-                part.open("wb") as file,
+                path.open("wb") as file,
             ):
                 response.raise_for_status()
                 for block in response.iter_content(1 << 20):
@@ -172,14 +170,9 @@ class Servers:
 
         try:
             web.ask(self._context, address, fetch)
-            if sha256 and sha256_of(part) != sha256.lower():
-                raise HarnessError(f"{path.name} lacks the SHA-256 that its address gives")
-            part.replace(path)
         except OSError as error:
             reason = f"{urlsplit(address).hostname} did not give {path.name} ({web.cause(error)})"
             raise HarnessError(reason, scrub(str(error))) from error
-        finally:
-            part.unlink(missing_ok=True)
 
 
 def _check(fetched: Fetched) -> None:

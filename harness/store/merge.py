@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from harness.core.errors import BadInput
 from harness.core.files import digest
-from harness.core.model.host import Host
+from harness.core.model.host import HostFacts
 from harness.core.model.result import Baseline, CellResult, Results, Shard
 from harness.core.model.verdict import Verdict
 from harness.hosts.predictions import predicted
@@ -160,7 +160,7 @@ def _machine_labels(run: Results) -> frozenset[str]:
     return frozenset(host.label for host in (run.host, *run.hosts) if host)
 
 
-def _distinct(hosts: Iterable[Host]) -> list[Host]:
+def _distinct(hosts: Iterable[HostFacts]) -> list[HostFacts]:
     """Return one host for each label. Hosts with one label differ only in GPU serial numbers."""
     return list({host.label: host for host in hosts}.values())
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from harness.core.model.axes import Device
-from harness.core.model.host import Gpu, Host
+from harness.core.model.host import Gpu, HostFacts
 from harness.core.model.scenario import Scenario
 from harness.core.model.stack import Description, Stack, StackRequest
 
@@ -25,4 +25,4 @@ class Case:
     # The CPU control's time limit, if not the scenario's timeout.
     control_limit: float | None = None
     driver: str | None = None  # the driver version that the cell asks for
-    host: Host | None = None
+    host: HostFacts | None = None

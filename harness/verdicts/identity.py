@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from harness.core import versions
 from harness.core.model.attempt import Attempt
-from harness.core.model.host import Host
+from harness.core.model.host import HostFacts
 from harness.core.model.stack import Description, Stack, StackRequest
 from harness.probe.loaded import driver_named_by as driver_named_by
 from harness.probe.loaded import drivers, names_of
@@ -98,7 +98,7 @@ def foreign_components(
     return wrong + _foreign_libraries(attempt, found, sealed)
 
 
-def other_drivers(attempt: Attempt, asked: str | None, host: Host | None) -> list[str]:
+def other_drivers(attempt: Attempt, asked: str | None, host: HostFacts | None) -> list[str]:
     """List each loaded libcuda that differs from the cell's `driver`, or else from the host's.
 
     The libcuda of a cuda-compat package, which NVIDIA's images have, can replace the host's.

@@ -2,7 +2,7 @@ import pytest
 
 from harness.catalog import drivers as catalog
 from harness.core.errors import BadInput
-from harness.core.model.host import Gpu, Host
+from harness.core.model.host import Gpu, HostFacts
 from harness.investigate.bisect import candidates, flags
 from harness.investigate.bisect.drivers import Drivers, like_machines
 from tests.support.values import SCENARIO
@@ -110,7 +110,7 @@ class TestDrivers:
         assert Drivers(("575.64.03",), (), T4).is_installed("575")
 
     def test_a_search_keeps_to_one_kind_of_machine(self):
-        hosts = [Host((T4,), "535.1"), Host((T4,), "535.2"), Host((H100,), "550.1")]
+        hosts = [HostFacts((T4,), "535.1"), HostFacts((T4,), "535.2"), HostFacts((H100,), "550.1")]
         each_535 = [{"driver": "535.1"}, {"driver": "535.2"}]
         assert like_machines(hosts[:2], [{}], ["torch"]) == each_535
         assert like_machines(hosts, [{"driver": "535"}], ["torch"]) == each_535

@@ -9,7 +9,7 @@ import pytest
 
 from harness.cli.output import check_reports, show_and_report
 from harness.core.errors import BadInput, HarnessError
-from harness.core.model.host import Host
+from harness.core.model.host import HostFacts
 from harness.core.model.result import Results
 from harness.core.model.verdict import Verdict
 from harness.reports import formats
@@ -30,9 +30,9 @@ MINE = {
 
 def variety():
     yield RESULTS
-    yield replace(RESULTS, host=Host(problem="no driver", advice="Install one."))
+    yield replace(RESULTS, host=HostFacts(problem="no driver", advice="Install one."))
     yield Results("run", ())
-    yield Results("run", (), pending=("a",), host=Host(problem="no driver"))
+    yield Results("run", (), pending=("a",), host=HostFacts(problem="no driver"))
     yield format.read(RELEASED / "killed/results.json")[0]
     wide = {f"params.{name * 30}": name for name in "abc"}
     for verdict in (None, *Verdict):

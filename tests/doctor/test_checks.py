@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from harness.core.model.doctor_report import Check, DoctorReport
-from harness.core.model.host import Gpu, Host
+from harness.core.model.host import Gpu, HostFacts
 from harness.core.model.stack import Kernels
 from harness.doctor import disk, driver, environment, system
 from harness.reports import doctor as report
@@ -69,7 +69,7 @@ def machine(root, files, **env):
     ],
 )
 def test_why_the_driver_shows_no_gpu(tmp_path, files, problem, status, fix):
-    check = driver.check(Host(problem=problem), machine(tmp_path, files))
+    check = driver.check(HostFacts(problem=problem), machine(tmp_path, files))
     assert (check.status, problem in check.finding) == (status, True)
     assert fix in check.fix
 
@@ -77,7 +77,9 @@ def test_why_the_driver_shows_no_gpu(tmp_path, files, problem, status, fix):
 def test_a_card_that_nouveau_holds(tmp_path):
     machine(tmp_path, CARD | {"sys/bus/pci/drivers/nouveau/bind": ""})
     (tmp_path / "sys/bus/pci/devices/0000:01:00.0/driver").symlink_to("../../drivers/nouveau")
-    assert "nouveau" in driver.check(Host(problem=NO_LIBRARY), system.read(tmp_path, {})).finding
+    assert (
+        "nouveau" in driver.check(HostFacts(problem=NO_LIBRARY), system.read(tmp_path, {})).finding
+    )
 
 
 def test_wsl_1_is_a_fault_and_a_kernel_of_ones_own_is_still_wsl2(tmp_path):
@@ -98,7 +100,7 @@ def torch(release, cuda, cudnn, **more):
 
 
 def host(gpu=GPU, version="550.54.14", cuda="12.4"):
-    return Host((gpu,), version, cuda)
+    return HostFacts((gpu,), version, cuda)
 
 
 RTX_3090 = Gpu("GPU-2", "NVIDIA GeForce RTX 3090", "8.6")
@@ -109,7 +111,7 @@ ONLY_T4 = (Kernels("libtorch_cuda.so", "framework", {"7.5": 400}),)
     ("found", "on", "status", "fix"),
     [
         (torch("2.3.0", "12.1", "8.9.2"), host(), "ok", None),
-        (torch("2.3.0", "12.1", "8.9.2"), Host(), "unchecked", None),
+        (torch("2.3.0", "12.1", "8.9.2"), HostFacts(), "unchecked", None),
         (torch("2.3.0", "12.1", "8.9.2", kernels=ONLY_T4), host(), "fault", "torch 2.3.0"),
         (torch("1.13.1", "11.7", "8.5.0"), host(), "fault", "torch==2.0.0 --torch-backend=cu118"),
         (torch("1.2.0", "10.0", "7.6.2"), host(RTX_3090), "warning", "on Python 3.6 to 3.8"),
@@ -120,7 +122,7 @@ ONLY_T4 = (Kernels("libtorch_cuda.so", "framework", {"7.5": 400}),)
             "fault",
             "pip install --force-reinstall torch==2.3.0",
         ),
-        (torch("2.3.0+cpu", None, None), Host(), "ok", None),
+        (torch("2.3.0+cpu", None, None), HostFacts(), "ok", None),
         (torch("2.17.0", None, None, framework="tensorflow"), host(), "fault", "[and-cuda]"),
     ],
 )

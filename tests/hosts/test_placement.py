@@ -3,13 +3,13 @@ from dataclasses import replace
 import pytest
 
 from harness.core.errors import BadInput, Unavailable
-from harness.core.model.host import Gpu, Host
+from harness.core.model.host import Gpu, HostFacts
 from harness.hosts.placement import needs_warm_up, place, risks
 from harness.hosts.selection import GpuRequest
 from tests.support.values import GPU, STACK
 
 T4 = Gpu("GPU-2f", "Tesla T4", "7.5", 1)
-HOST = Host((GPU, T4), "535.54.03", "12.2")
+HOST = HostFacts((GPU, T4), "535.54.03", "12.2")
 
 
 def test_a_cell_gets_the_gpus_that_it_names():

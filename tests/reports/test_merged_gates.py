@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from harness.core.model.host import Gpu, Host
+from harness.core.model.host import Gpu, HostFacts
 from harness.core.model.result import Baseline, Earlier, Results, Shard, StackFacts
 from harness.core.model.verdict import NO_GPU, Verdict
 from harness.reports import formats, gate_status
@@ -16,8 +16,8 @@ from harness.store.merge import merge
 from harness.verdicts.gate import breaks, exit_code
 from tests.support.values import result
 
-T4, H100 = (Host((Gpu(f"GPU-{name}", name, "7.5"),), "550.54") for name in ("T4", "H100"))
-NONE = Host(problem="no NVIDIA driver")
+T4, H100 = (HostFacts((Gpu(f"GPU-{name}", name, "7.5"),), "550.54") for name in ("T4", "H100"))
+NONE = HostFacts(problem="no NVIDIA driver")
 PASSED = result("passed")
 LOST = result("untested", reason=f"{NO_GPU} here")
 ELSEWHERE = result("untested", reason="it asks for the GPU T4, and this machine has H100")

@@ -7,7 +7,7 @@ from itertools import product
 
 import pytest
 
-from harness.core.model.host import Gpu, Host
+from harness.core.model.host import Gpu, HostFacts
 from harness.core.model.result import Results, ScenarioFacts, StackFacts
 from harness.core.model.verdict import NO_GPU, Verdict
 from harness.reports.page import excerpts
@@ -261,7 +261,7 @@ def test_two_cells_differ_in_axes_and_parts_and_the_address_keeps_them(visit):
 
 def test_the_heading_has_the_gates_machines_and_what_broke(visit):
     before = results(ran("passed", "2.9", "12.1"), ran("different", "2.9", "11.8"), ran("passed", "1.0", "9.0"))  # fmt: skip
-    host = Host((Gpu("1", "H100", "9.0"),), "550.54")
+    host = HostFacts((Gpu("1", "H100", "9.0"),), "550.54")
     now = results(*CELLS[:2], host=host, runtime="docker", missing_shards=("2/3",))
     page = visit(compared(now, before, [each.key for each in now.cells]))
     text = page.locator("main").inner_text()

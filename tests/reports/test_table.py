@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rich.cells import cell_len
 
-from harness.core.model.host import Host
+from harness.core.model.host import HostFacts
 from harness.core.model.result import Results, StackFacts
 from harness.core.model.verdict import Verdict
 from harness.reports.table import render
@@ -52,7 +52,7 @@ def test_a_grid_then_each_error_once_then_the_rule():
 
 def test_no_gpu_is_said_first():
     cell = result("untested", {"torch": "1.2.0"}, stack=OLD, control=Verdict.PASSED)
-    text = table([cell], host=Host(problem="no driver", advice="Install one."))
+    text = table([cell], host=HostFacts(problem="no driver", advice="Install one."))
     assert text.startswith("No GPU found: no driver.\nInstall one.\n")
     assert "1.2.0  3.7.12  10.0  7.6.2  untested (CPU passed)" in text
 

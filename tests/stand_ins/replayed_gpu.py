@@ -5,7 +5,7 @@ from dataclasses import replace
 from harness.catalog import torch as catalog
 from harness.core.errors import Impossible
 from harness.core.model.axes import FRAMEWORKS
-from harness.core.model.host import Host as HostFacts
+from harness.core.model.host import HostFacts
 from harness.core.model.stack import Description, Package, Stack
 from harness.hosts.base import Host
 from harness.running.executor import Executor

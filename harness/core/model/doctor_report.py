@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from harness.core.model.host import Host
+from harness.core.model.host import HostFacts
 
 # `unchecked` means that the check could not run. `absent` means missing, but not needed.
 Status = Literal["ok", "warning", "fault", "unchecked", "absent"]
@@ -23,5 +23,5 @@ class DoctorReport:
     ready: bool  # whether a cell would get a GPU
     runtime: str | None  # the runtime that a run would use
     wsl: int | None  # the version of WSL
-    host: Host | None  # this machine, as seen from outside any container
+    host: HostFacts | None  # this machine, as seen from outside any container
     checks: tuple[Check, ...]

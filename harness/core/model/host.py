@@ -15,7 +15,7 @@ class Gpu:
 
 
 @dataclass(frozen=True)
-class Host:
+class HostFacts:
     """A machine's driver, and the GPUs that an attempt can really reach on it."""
 
     gpus: tuple[Gpu, ...] = ()
@@ -56,7 +56,7 @@ class Allocation:
     id: str
     node: str
     cpus: str
-    host: Host | None = None  # as seen from inside it
+    host: HostFacts | None = None  # as seen from inside it
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any, Literal, TypeVar
 
 from harness.core.model.axes import FRAMEWORKS, STACK_AXES, Device
-from harness.core.model.host import Host
+from harness.core.model.host import HostFacts
 from harness.core.model.stack import Relaxed, Targets
 from harness.core.model.support import Outlook, Prediction
 from harness.core.model.verdict import Verdict
@@ -176,11 +176,11 @@ class Results:
     cells: tuple[CellResult, ...]
     scenarios: tuple[ScenarioFacts, ...] = ()
     runtime: str | None = None
-    host: Host | None = None  # None where no cell asked about a GPU
+    host: HostFacts | None = None  # None where no cell asked about a GPU
     pending: tuple[str, ...] = ()  # the ids of cells that the run did not get to
     locks: dict[str, dict[str, Any]] = field(default_factory=dict)  # by stack id
     download_bytes: int | None = None
-    hosts: tuple[Host, ...] = ()  # in place of `host`, where cells ran on other machines
+    hosts: tuple[HostFacts, ...] = ()  # in place of `host`, where cells ran on other machines
     shards: tuple[Shard, ...] = ()  # the shards that these results hold
     missing_shards: tuple[str, ...] = ()  # as `2/3`; only `report` looks for them
     # From a merge: answers that another replaced, and cells with no answer.

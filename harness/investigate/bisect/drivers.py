@@ -7,7 +7,7 @@ from harness.catalog import drivers as catalog
 from harness.core import versions
 from harness.core.errors import Unavailable
 from harness.core.model.axes import Axes
-from harness.core.model.host import Gpu, Host
+from harness.core.model.host import Gpu, HostFacts
 from harness.hosts import placement
 from harness.investigate.bisect import candidates
 
@@ -76,7 +76,7 @@ class Drivers:
 
 
 def like_machines(
-    hosts: Sequence[Host], ends: Sequence[Axes], searched: Sequence[str]
+    hosts: Sequence[HostFacts], ends: Sequence[Axes], searched: Sequence[str]
 ) -> list[Axes]:
     """Return, for each kind of host, the `driver` and `gpu` values that pin a search to it.
 
@@ -93,7 +93,7 @@ def like_machines(
     ] or [{}]
 
 
-def _fitting(host: Host, cell: Axes) -> tuple[Gpu, ...]:
+def _fitting(host: HostFacts, cell: Axes) -> tuple[Gpu, ...]:
     try:
         return placement.place(host, cell, None)
     except Unavailable:

@@ -10,7 +10,7 @@ from harness.catalog.drivers import plain_name
 from harness.core.diff import differences
 from harness.core.errors import BadInput, HarnessError
 from harness.core.files import digest
-from harness.core.model.host import Host
+from harness.core.model.host import HostFacts
 from harness.core.model.result import CellResult
 from harness.core.model.scenario import Scenario
 from harness.core.model.verdict import JUDGE
@@ -57,7 +57,7 @@ class Memory:
         self.state = replace(self.state, **fields)
         search.write(self._folder, self.state)
 
-    def batches(self, hosts: Sequence[Host], *, any_driver: bool) -> list[CellResult]:
+    def batches(self, hosts: Sequence[HostFacts], *, any_driver: bool) -> list[CellResult]:
         """Return the logged batches whose GPU and driver match a current host."""
         with_gpus = [host for host in hosts if host.gpus]
         return [
@@ -154,7 +154,7 @@ def _first_difference(old: Mapping[str, str], new: Mapping[str, str]) -> str | N
     return None
 
 
-def _could_be_from(host: Host, batch: CellResult, any_driver: bool) -> bool:
+def _could_be_from(host: HostFacts, batch: CellResult, any_driver: bool) -> bool:
     seen = batch.observed or {}
     used = {plain_name(name) for name in (seen.get("gpu") or "").split(", ") if name}
     same_driver = any_driver or seen.get("driver") in (None, host.driver)

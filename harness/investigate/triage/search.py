@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from harness.core.errors import HarnessError, Unavailable
 from harness.core.model.axes import Axes
-from harness.core.model.host import Host
+from harness.core.model.host import HostFacts
 from harness.core.model.result import Change
 from harness.core.model.scenario import Cell
 from harness.core.text import counted
@@ -28,7 +28,7 @@ class Search:
     findings: Findings
     around: Neighbours
     cells: Sequence[Cell]  # a stack must pass each in turn, with its own axes in place of theirs
-    host: Host | None  # the host whose GPU a stack must suit; None on the CPU
+    host: HostFacts | None  # the host whose GPU a stack must suit; None on the CPU
     _left: int = 0  # how many more stacks may be tried
     _seen: set[str] = field(default_factory=set)
     _refusals: list[str] = field(default_factory=list)

@@ -8,7 +8,7 @@ from pathlib import Path
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from harness.core import versions
-from harness.core.model.host import Gpu, Host
+from harness.core.model.host import Gpu, HostFacts
 from harness.core.model.stack import StackRequest
 from harness.core.text import likely_fix
 
@@ -81,7 +81,7 @@ class Axis:
         """
         return request
 
-    def fitting(self, value: str, host: Host, gpus: tuple[Gpu, ...]) -> tuple[Gpu, ...]:
+    def fitting(self, value: str, host: HostFacts, gpus: tuple[Gpu, ...]) -> tuple[Gpu, ...]:
         """Return those of a host's `gpus` that fit this value, or raise `Unavailable`."""
         return gpus
 

@@ -5,7 +5,7 @@ import re
 from harness.catalog.gpus import is_known, is_named
 from harness.core import versions
 from harness.core.errors import Unavailable
-from harness.core.model.host import Gpu, Host
+from harness.core.model.host import Gpu, HostFacts
 from harness.scenario.axes.base import Axis, VersionAxis
 
 
@@ -13,7 +13,7 @@ class Driver(VersionAxis):
     description = "The NVIDIA driver that a machine must have, such as 550."
     is_of_the_host = True
 
-    def fitting(self, value: str, host: Host, gpus: tuple[Gpu, ...]) -> tuple[Gpu, ...]:
+    def fitting(self, value: str, host: HostFacts, gpus: tuple[Gpu, ...]) -> tuple[Gpu, ...]:
         if host.driver and versions.fits(value, host.driver):
             return gpus
         has = f"has {host.driver}" if host.driver else "doesn't say which it has"
@@ -32,7 +32,7 @@ class GpuModel(Axis):
     def matches(self, wanted: str, actual: str) -> bool:
         return wanted.lower() == actual.lower()
 
-    def fitting(self, value: str, host: Host, gpus: tuple[Gpu, ...]) -> tuple[Gpu, ...]:
+    def fitting(self, value: str, host: HostFacts, gpus: tuple[Gpu, ...]) -> tuple[Gpu, ...]:
         if found := tuple(gpu for gpu in gpus if is_named(value, gpu.name)):
             return found
         here, names = host.name or "this machine", ", ".join(dict.fromkeys(g.name for g in gpus))

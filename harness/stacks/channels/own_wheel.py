@@ -10,25 +10,20 @@ from packaging.utils import parse_wheel_filename
 from harness.catalog.builds import Build
 from harness.core.context import Context
 from harness.core.errors import HarnessError, Impossible
-from harness.core.files import digest
 from harness.core.model.stack import StackRequest
-from harness.scenario.axes import is_address, wheel_name
-from harness.stacks.index import Index, wheel_fits
+from harness.scenario.axes import is_address
+from harness.stacks import downloads
+from harness.stacks.index import wheel_fits
 
 CHANNEL = "wheel"
 
 
-def file_of(context: Context, index: Index, wheel: str) -> Path:
+def file_of(context: Context, wheel: str) -> Path:
     """Return the wheel's local path. A URL is downloaded once into HARNESS_HOME."""
     if not is_address(wheel):
         return Path(wheel)
-    path = context.settings.home / "wheels" / digest(wheel) / wheel_name(wheel)
-    with context.processes.holding(path.parent.with_suffix(".lock")):
-        if not path.is_file():
-            expected = urlsplit(wheel).fragment.partition("sha256=")[2]
-            with context.progress.doing(f"Downloading {path.name}"):
-                index.download(wheel, path, expected or None)
-    return path
+    expected = urlsplit(wheel).fragment.partition("sha256=")[2].lower()
+    return downloads.fetch(context, wheel, [expected] if expected else [])
 
 
 def build_of(request: StackRequest, file: Path, pythons: tuple[str, ...]) -> Build:

@@ -18,7 +18,7 @@ from harness.doctor.time_limit import TimedOut, within
 from harness.hosts import gpu_advice
 from harness.hosts.on_engine import EngineHost, StartError
 from harness.running.choose import Machines, Need, on_engine
-from harness.runtimes.images import LOCAL_BASE_IMAGE
+from harness.runtimes.images import usual_bases
 from harness.runtimes.recipe import DEFAULT_BASE_IMAGE
 from harness.stacks import stack_cache
 from harness.stacks.resolve import Resolver
@@ -118,7 +118,7 @@ def _check_gpu_passthrough(context: Context, engine: Engine, options: CheckOptio
     name, settings = f"{engine.name}.gpu", context.settings
     executor = on_engine(context, Need(options.machines, Resolver(context)), engine)
     assert isinstance(executor.host, EngineHost)
-    bases = [settings.base_image] if settings.base_image else [LOCAL_BASE_IMAGE, DEFAULT_BASE_IMAGE]
+    bases = usual_bases(settings)
     has_base = options.download or any(map(engine.image_id, bases))
     # The default base is small, and worth its pull where there is a GPU to pass through.
     may_pull = options.host.gpus and not settings.base_image

@@ -16,7 +16,9 @@ _Value = tuple[str, str | None]
 
 def commands(results: Results) -> dict[tuple[str, str], str]:
     """Return each cell's rerun command by cell key, to run in the folder where the run began."""
-    runtime = ["--runtime", results.runtime] if results.runtime not in (None, *ENGINES) else []
+    runtime = (
+        ["--runtime", results.runtime] if results.runtime and results.runtime not in ENGINES else []
+    )
     found: dict[tuple[str, str], str] = {}
     for scenario, cells in facts.scenarios(results):
         arguments = scenario.arguments

@@ -19,7 +19,7 @@ from harness.core.files import digest, sha256_of
 from harness.core.model.stack import Custom, Stack
 from harness.core.processes import Finished, Interrupted, temporary
 from harness.core.secrets import scrub
-from harness.core.settings import Network
+from harness.core.settings import Network, Settings
 from harness.core.text import one_line, size
 from harness.runtimes import build_cache, build_steps, fetching, podman_build, recipe
 from harness.runtimes.engine_storage import EngineStorage, tag_of
@@ -34,6 +34,15 @@ _SECRET_ARGUMENT = "FTP_PROXY"
 _UV_RETRY_VARIABLES = ("UV_HTTP_RETRIES", "UV_HTTP_TIMEOUT")
 
 
+def usual_bases(settings: Settings) -> list[str]:
+    """Return the images that a stack may be built on if its scenario names none."""
+    return (
+        [settings.base_image]
+        if settings.base_image
+        else [LOCAL_BASE_IMAGE, recipe.DEFAULT_BASE_IMAGE]
+    )
+
+
 class Images:
     def __init__(self, context: Context, engine: Engine) -> None:
         self._context = context
@@ -42,14 +51,10 @@ class Images:
         self._keys_of: Once[str, list[str]] = Once()
         self._failures: dict[str, HarnessError] = {}
         self._builder: Once[None, dict[str, str]] = Once()
-        self.storage = EngineStorage(context, engine, self._usual_bases)
+        self.storage = EngineStorage(context, engine, usual_bases(context.settings))
         repository = context.settings.registry
         self.registry = Registry(context, engine, repository) if repository else None
         self._why_not_shared: str | None = None
-        self._present: Once[str, str | None] = Once()
-
-    def _cached_image_id(self, name: str) -> str | None:
-        return self._present.get(name, partial(self._engine.image_id, name))
 
     @property
     def push_problem(self) -> str | None:
@@ -62,14 +67,14 @@ class Images:
 
     def _find_default(self) -> tuple[str, str]:
         name = self._context.settings.base_image
-        if name is None and (found := self._cached_image_id(LOCAL_BASE_IMAGE)):
+        if name is None and (found := self._engine.image_id(LOCAL_BASE_IMAGE)):
             return LOCAL_BASE_IMAGE, found
         advice = "; with no registry in reach, run `make base-image` or set HARNESS_BASE_IMAGE"
         return self._find(name or recipe.DEFAULT_BASE_IMAGE, "base image", advice)
 
     def _find(self, name: str, kind: str = "image", advice: str = "") -> tuple[str, str]:
         context, engine = self._context, self._engine
-        if found := self._cached_image_id(name):
+        if found := engine.image_id(name):
             return name, found
         with context.progress.doing(f"Pulling the {kind} {name}"):
             pulled = engine.ask("pull", name, timeout=None)

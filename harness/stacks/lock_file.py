@@ -254,7 +254,7 @@ def text_of(
             entries[_key(asked)] = stored.Entry(request=asked, impossible=answer)
             continue
         hashed = (
-            p if p.sha256 else replace(p, sha256=(sha256_at(p.url),)) for p in answer.packages
+            p if p.sha256 else replace(p, sha256=(sha256_at(p.url or ""),)) for p in answer.packages
         )
         answer = replace(answer, packages=tuple(hashed))
         id = replace(answer, custom=Custom()).id

@@ -21,6 +21,7 @@ from packaging.utils import canonicalize_name
 from harness.core import versions
 from harness.core.context import Context
 from harness.core.errors import HarnessError
+from harness.core.files import sha256_of
 from harness.stacks import web
 from harness.stacks.index import Index
 from harness.stacks.servers import Servers
@@ -99,7 +100,9 @@ class Wheels:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, Path(file.filename).name)
             with self._context.progress.doing(f"Downloading {file.filename}"):
-                self._index.download(file.url, path, file.digests.get("sha256"))
+                self._index.download(file.url, path)
+            if file.digests.get("sha256", found := sha256_of(path)) != found:
+                raise HarnessError(f"{path.name} lacks the SHA-256 that its index gives")
             yield path
 
     @contextmanager

@@ -30,7 +30,6 @@ class CacheManager:
         self._users: set[object] = set()  # the open `using` blocks, each of which will end
         self._refusal: HarnessError | None = None
         self._is_trimmed = False
-        self._surely_free = 0
 
     def generation(self) -> int:
         return self._usage.generation()
@@ -144,7 +143,6 @@ class CacheManager:
             if self._limit is not None and may_wait:
                 return False
             raise self._no_room(records, need, free)
-        self._surely_free -= _AT_WORST * need
         return True
 
     def _trim_for(self, need: int, kept: Sequence[entries.Entry], limit: int) -> None:
@@ -179,10 +177,9 @@ class CacheManager:
             self._context.progress.say_once(f"Can't remove {problem}")
 
     def _free_if_under(self, need: int) -> int | None:
-        if need <= max(self._surely_free, 0) or not self._context.settings.disk_check:
+        if not need or not self._context.settings.disk_check:
             return None
         free = self.storage.free_bytes()
-        self._surely_free = 1 << 62 if free is None else free
         return free if free is not None and free < need else None
 
     def _over_the_limit(self, records: Sequence[Record]) -> HarnessError | None:

@@ -12,13 +12,13 @@ from harness.core.model.host import Allocation, Demand, Gpu, HostFacts
 from harness.core.model.result import CellResult
 from harness.core.model.scenario import Cell, Originals, OutputRule, Scenario
 from harness.core.model.verdict import NO_GPU, Verdict
-from harness.core.text import axes_text, one_line
+from harness.core.text import axes_text
 from harness.hosts import locks, placement
 from harness.running import fingerprint, originals, references
 from harness.running.attempts import Attempts, demand_of
 from harness.running.executor import Executor
 from harness.running.measure import Measurement
-from harness.running.planning import Planned
+from harness.running.planning import Planned, Refused
 from harness.running.prepared_cell import CellPreparer, PreparedCell
 from harness.running.tally import Tally
 from harness.store.folder import RunFolder
@@ -304,17 +304,11 @@ def _as_control(result: CellResult) -> CellResult:
 
 
 def result_from_error(
-    folder: RunFolder, plan: Planned, error: Impossible | Unavailable | HarnessError
+    folder: RunFolder, plan: Planned | Refused, error: Impossible | Unavailable | HarnessError
 ) -> CellResult:
     """Return the `error`, `impossible` or `untested` result of a cell that `error` stopped."""
+    log = None
     if isinstance(error, HarnessError):
-        log = write_error_log(folder, plan.cell, error)
-        return plan.result(Verdict.ERROR, reason=one_line(str(error), 900), log=log)
-    verdict = Verdict.IMPOSSIBLE if isinstance(error, Impossible) else Verdict.UNTESTED
-    return plan.result(verdict, reason=str(error))
-
-
-def write_error_log(folder: RunFolder, cell: Cell, error: HarnessError) -> str:
-    log = folder.new_log(cell.id)
-    folder.append(log, f"{axes_text(cell.axes)}\n{error}\n\n{error.log}")
-    return log
+        log = folder.new_log(plan.cell.id)
+        folder.append(log, f"{axes_text(plan.cell.axes)}\n{error}\n\n{error.log}")
+    return Refused(plan.cell, error).result(plan.stack if isinstance(plan, Planned) else None, log)

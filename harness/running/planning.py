@@ -47,9 +47,9 @@ class Refused:
         verdicts = {Impossible: Verdict.IMPOSSIBLE, Unavailable: Verdict.UNTESTED}
         return verdicts.get(type(self.error), Verdict.ERROR)
 
-    def result(self, **fields: Any) -> CellResult:
+    def result(self, stack: Stack | None = None, log: str | None = None) -> CellResult:
         reason = one_line(str(self.error), 900)
-        return _result(self.cell, None, self.verdict, reason=reason, **fields)
+        return _result(self.cell, stack, self.verdict, reason=reason, log=log)
 
 
 class WholeMatrix:

@@ -18,7 +18,7 @@ from harness.core.model.scenario import Cell, Scenario
 from harness.core.model.stack import Stack, StackRequest
 from harness.core.text import axes_text, varying_axes
 from harness.running import inherited, planning, prebuild, prefetch
-from harness.running.cell import Options, needs_host, write_error_log
+from harness.running.cell import Options, needs_host, result_from_error
 from harness.running.executor import Executor
 from harness.running.fleet import Fleet
 from harness.running.planning import Planned, Refused
@@ -138,10 +138,8 @@ class Session:
         for plan in new:
             self._plans[plan.cell.id] = plan
             if isinstance(plan, Refused):
-                log = None
-                if isinstance(plan.error, HarnessError):
-                    log = write_error_log(self.folder, plan.cell, plan.error)
-                self._ended[plan.cell.id] = self._compared(plan.result(log=log))
+                result = result_from_error(self.folder, plan, plan.error)
+                self._ended[plan.cell.id] = self._compared(result)
         if new:
             self._frame = planning.with_facts(self._frame, list(self._plans.values()))
             self._ended |= {cell.id: cell for cell in change(self._ended.values())}

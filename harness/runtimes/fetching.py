@@ -10,7 +10,7 @@ from harness.cache.home import HomeStorage
 from harness.cache.usage import Record, UsageIndex
 from harness.core.context import Context
 from harness.core.home import DOWNLOADS
-from harness.core.model.stack import Stack
+from harness.core.model.stack import CondaPackage, Package, Stack
 from harness.stacks import downloads
 from harness.stacks.install_plan import Step
 
@@ -20,22 +20,22 @@ _AT_ONCE = 8
 @contextlib.contextmanager
 def from_the_store(context: Context, stack: Stack, step: Step) -> Iterator[Step]:
     """Yield the step, with the address in the store of downloads for each file that is there."""
-    pool = ThreadPoolExecutor(_AT_ONCE)
-    try:
+    usage = UsageIndex(context)
+    packages: list[CondaPackage | Package] = [*step.conda, *step.wheels]
+
+    def hold_those_there() -> None:
+        with usage.locked():
+            paths = filter(None, (downloads.find(context, each) for each in packages))
+            if parts := {f"{DOWNLOADS}/{path.parent.name}": 0 for path in paths}:
+                record = Record("downloads", f"downloads for {step.title}", HomeStorage.id, parts)
+                held.enter_context(usage.use(record))
+
+    with contextlib.ExitStack() as held:
+        hold_those_there()  # A new file has no record yet, and such files stay during any run.
+        pool = ThreadPoolExecutor(_AT_ONCE)
+        held.callback(pool.shutdown, cancel_futures=True)
         conda = pool.map(partial(downloads.stored, context, stack), step.conda)
         wheels = pool.map(partial(downloads.stored, context, stack), step.wheels)
         local = replace(step, conda=tuple(conda), wheels=tuple(wheels))
-    finally:
-        pool.shutdown(cancel_futures=True)
-    stored = sorted(_addresses(local) - _addresses(step))
-    parts = {f"{DOWNLOADS}/{address.split('/')[-2]}": 0 for address in stored}
-    with contextlib.ExitStack() as held:
-        if parts:
-            usage, title = UsageIndex(context), f"downloads for {step.title}"
-            with usage.locked():
-                held.enter_context(usage.use(Record("downloads", title, HomeStorage.id, parts)))
+        hold_those_there()
         yield local
-
-
-def _addresses(step: Step) -> set[str]:
-    return {each.url for each in step.conda} | {each.url for each in step.wheels if each.url}

@@ -21,8 +21,8 @@ from harness.core.home import DOWNLOADS
 from harness.core.model.stack import CondaPackage, Package, Stack
 from harness.core.processes import temporary
 from harness.core.secrets import scrub_addresses, without_login
-from harness.scenario.axes import wheel_name
-from harness.stacks.index import Index
+from harness.scenario.axes import is_address, wheel_name
+from harness.stacks.index import Index, with_login
 
 P = TypeVar("P", Package, CondaPackage)
 
@@ -42,6 +42,12 @@ def _key_without_a_hash(address: str) -> str:
     return digest(without_login(address)) * 4
 
 
+def find(context: Context, package: Package | CondaPackage) -> Path | None:
+    """Return the package's file in the store, or None. A user's own file counts as not there."""
+    is_own = urlsplit(package.url or "").scheme == "file"
+    return None if is_own else _find(context, _keys_of(package))
+
+
 def stored(
     context: Context, stack: Stack, package: P, wanted: Callable[[str], bool] = is_private
 ) -> P:
@@ -49,21 +55,20 @@ def stored(
 
     The file is first fetched if it is missing and its address is `wanted`.
     """
-    if urlsplit(package.url or "").scheme == "file":
-        return package
-    path = _find(context, _keys_of(package))
-    if not path and (address := _address_of(context, stack, package, wanted)):
+    context, path = context.with_indexes(stack.indexes), find(context, package)
+    if not path and (address := _address_of(Index(context), stack, package, wanted)):
         path = fetch(context, address, _keys_of(package) if package.sha256 else ())
     return replace(package, url=path.as_uri()) if path else package
 
 
 def _address_of(
-    context: Context, stack: Stack, package: P, wanted: Callable[[str], bool]
+    index: Index, stack: Stack, package: P, wanted: Callable[[str], bool]
 ) -> str | None:
-    if package.url:
-        return package.url if wanted(package.url) else None
+    if address := package.url:
+        # As in uv, an index's login also serves other addresses on its server.
+        forms = (address, *(with_login(address, each) for each in index.addresses))
+        return next((each for each in forms if is_address(each) and wanted(each)), None)
     assert isinstance(package, Package)
-    index = Index(context.with_indexes(stack.indexes))
     if not any(map(wanted, index.addresses)):
         return None
     server, address = index.locate(package, stack.python)

@@ -319,7 +319,7 @@ class Index:
         for file in reversed(page.packages if page else []):
             usable = _usable(file, machine)
             if usable and usable.tags and usable.version == version and usable.runs_on(python):
-                file.url = _with_the_login(file.url, folder)
+                file.url = with_login(file.url, folder)
                 return file
         return None
 
@@ -336,11 +336,13 @@ class Index:
                 for file in (page.packages if page else [])
                 if file.digests.get("sha256") in (None, *package.sha256)
                 if (usable := _usable(file, machine)) and usable.version == package.version
-                if bool(usable.tags) != package.from_source and usable.runs_on(series)
+                if bool(usable.tags) != package.from_source
+                # uv has locked it, and ignores an upper limit on the Python.
+                if replace(usable, requires_python=None).runs_on(series)
             ]
             if fitting:
                 best = max(fitting, key=lambda file: _specificity(file.filename))
-                return index, _with_the_login(best.url, index)
+                return index, with_login(best.url, index)
         raise HarnessError(f"the package index no longer has {package.name} {package.version}")
 
     def wheel_size(self, name: str, version: str) -> int:
@@ -362,7 +364,7 @@ class Index:
         self._servers.download(address, path)
 
 
-def _with_the_login(address: str, index: str) -> str:
+def with_login(address: str, index: str) -> str:
     """Return a file's address, with the index's login if the two are on the same server."""
     ours, theirs = urlsplit(index), urlsplit(address)
     is_same_server = ours.netloc.rpartition("@")[2] == theirs.netloc

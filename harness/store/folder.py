@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import json
 import re
 import time
 import uuid
@@ -17,6 +18,7 @@ from harness.core.files import check_replaceable, digest, is_vacant, write_atomi
 from harness.core.model.result import CellResult, Results
 from harness.core.model.scenario import Scenario
 from harness.core.model.verdict import Verdict
+from harness.core.serialization import serialize
 from harness.store import format, journal
 from harness.store.scrubbing import cells_as_read
 
@@ -157,9 +159,14 @@ def _is_results(path: Path) -> bool:
     return bool(format.kind_of(path))
 
 
-def _back_up(folder: Path) -> None:
+def _back_up(folder: Path, earlier: Iterable[CellResult] = ()) -> None:
+    """Copy results.json to results.previous.json, and add the `earlier` cells that it lacks."""
     if (file := folder / format.FILE_NAME).exists():
-        write_atomically(folder / format.PREVIOUS_FILE_NAME, file.read_text("utf-8"))
+        text = file.read_text("utf-8")
+        there = {None, *re.findall(r'"fingerprint": "(\w+)"', text)}
+        if lacking := [serialize(cell) for cell in earlier if cell.fingerprint not in there]:
+            text = json.dumps(json.loads(text) | {"earlier": lacking}, indent=2) + "\n"
+        write_atomically(folder / format.PREVIOUS_FILE_NAME, text)
 
 
 def _prepare(file: Path, resume: bool, baseline: Collection[str]) -> journal.Batches:
@@ -181,7 +188,7 @@ def _prepare(file: Path, resume: bool, baseline: Collection[str]) -> journal.Bat
     if logged.unsaved:
         write_atomically(file, format.to_json(results))
     if not baseline and (not resume or file.name == format.NEW_FILE_NAME):
-        _back_up(file.parent)
+        _back_up(file.parent, () if resume else cells_as_read(cells))
     if format.FILE_NAME not in baseline and file.name == format.NEW_FILE_NAME:
         file.replace(file.with_name(format.FILE_NAME))
     if resume:

@@ -58,7 +58,7 @@ def _looks_like_results(document: object) -> bool:
 
 
 def read(path: Path) -> tuple[Results, tuple[CellResult, ...]]:
-    """Return the results in a file, and the cells that earlier releases kept in `earlier`."""
+    """Return the results in a file, and the cells of former runs that it keeps in `earlier`."""
     try:
         document: Any = read_json(path)
     except OSError as error:

@@ -196,3 +196,12 @@ def test_several_scenarios_in_one_run(cli):
         ("a", "passed"),
         ("b", "reproduced"),
     ]
+
+
+def test_the_backup_keeps_cells_that_a_resumed_run_did_not_ask_for(cli):
+    path = cli.write("pass", matrix={"params.n": ["1", "2"]})
+    first = cli(*cli.arguments(path)).cells
+    cli(*cli.arguments(path, "--resume", "--only=params.n=1"))
+    cli(*cli.arguments(path, "--only=params.n=1"))
+    backup = json.loads((cli.out / "results.previous.json").read_text())
+    assert [*backup["cells"], *backup["earlier"]] == first

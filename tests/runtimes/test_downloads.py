@@ -5,17 +5,22 @@ import hashlib
 import subprocess
 import threading
 import uuid
+from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
 import requests
 
+from harness.api import caching
+from harness.cache.home import HomeStorage
 from harness.core.context import Context
 from harness.core.errors import HarnessError
 from harness.core.model.stack import Package, Stack
 from harness.core.settings import Network, Settings, read_network
+from harness.runtimes import fetching
 from harness.stacks import conda, downloads
+from harness.stacks.install_plan import Step
 from tests.support.cli import contents
 from tests.support.index import CP311
 from tests.support.needs import shares_engines
@@ -74,6 +79,31 @@ def test_a_private_file_is_fetched_once_and_is_the_one_that_an_installer_would_t
     assert first.url == (private.settings.home / "downloads" / sha256 / name).as_uri()
     index.status = 503
     assert downloads.stored(private, STACK, locked(index, "tool", "1.0")) == first
+
+
+def test_an_upper_limit_on_python_is_ignored_as_in_locking(index, private):
+    index.add("tool", "1.0")
+    index.pages["/simple/tool/"][0]["requires-python"] = ">=3.7,<3.11"
+    assert downloads.stored(private, STACK, locked(index, "tool", "1.0")).url.startswith("file:")
+
+
+def test_an_address_on_the_indexs_server_gets_its_login(index, private):
+    index.add("tool", "1.0")
+    package = replace(locked(index, "tool", "1.0"), url=index.pages["/simple/tool/"][0]["url"])
+    assert downloads.stored(private, STACK, package).url.startswith("file:")
+
+
+def test_a_stored_file_stays_while_it_is_installed_and_can_be_pruned_afterwards(index, private):
+    index.add("tool", "1.0")
+    step = Step("wheels", "packages", "tool", wheels=(locked(index, "tool", "1.0"),))
+
+    def prune():
+        caching.prune(private, [HomeStorage(private.settings.home)], caching.Pruning(max_size=0))
+        return len(list(private.settings.home.rglob("*.whl")))
+
+    with fetching.from_the_store(private, STACK, step):
+        assert prune() == 1
+    assert prune() == 0
 
 
 def test_a_file_with_other_bytes_is_not_kept(index, private):

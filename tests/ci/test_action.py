@@ -76,7 +76,14 @@ def test_a_green_run_is_published_and_leaves_the_job_as_it_was(runner):
     assert commands_of(used.log) == []
     assert runner.uploaded == [used.outputs["artifact"]] == ["harness-test"]
     files = {path.name for path in runner.download("harness-test").iterdir()}
-    assert files == {"results.json", "logs", "index.html", "junit.xml", "summary.md"}
+    assert files == {
+        "results.json",
+        "results.journal",
+        "logs",
+        "index.html",
+        "junit.xml",
+        "summary.md",
+    }
     assert "<html" in Path(used.outputs["page"]).read_text()
     assert used.job_changes == ""
     assert sorted(path.name for path in runner.workspace.iterdir()) == ["case.yaml", "harness.py"]

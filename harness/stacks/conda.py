@@ -1,6 +1,5 @@
 """Lists, solves and installs conda-forge's packages: Python, compilers, CUDA and frameworks."""
 
-import itertools
 import json
 import re
 import shutil
@@ -166,15 +165,20 @@ def _ask(context: Context, work: str, request: dict[str, object], briefly: bool 
     patience = outages.silent_seconds(briefly=briefly) * turns
     cache = str(conda_cache(context.settings.home))
     line = json.dumps({"cache": cache, "silent_seconds": patience, **request}) + "\n"
-    for tried in itertools.count():
+
+    def once() -> str:
         finished = context.processes.run(
             [sys.executable, Path(__file__).with_name("conda_worker.py"), work],
             env=context.settings.installer_environment(),
             feed=lambda pipe: pipe.write(line.encode()),
         )
-        if finished.code == 0:
-            return finished.stdout
-        if briefly or tried >= outages.retries() or not _RETRYABLE.search(finished.stderr):
-            break
-        outages.pause(context, tried)
-    raise outages.Unreachable(f"conda-forge could not be used: {finished.complaint}", finished.log)
+        if finished.code:
+            reason = f"conda-forge could not be used: {finished.complaint}"
+            raise outages.Unreachable(reason, finished.log)
+        return finished.stdout
+
+    def least_pause(error: Exception, _tried: int) -> int | None:
+        is_temporary = isinstance(error, HarnessError) and _RETRYABLE.search(error.log)
+        return 0 if is_temporary and not briefly else None
+
+    return outages.retried(context, once, least_pause)

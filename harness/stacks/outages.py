@@ -5,11 +5,14 @@ The limits come from uv's variables, so that one setting covers uv, rattler and 
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
+from typing import TypeVar
 
 from harness.core.context import Context
 from harness.core.errors import HarnessError, Impossible
+
+T = TypeVar("T")
 
 _RETRIES, _SILENT_SECONDS = 3, 60
 _BRIEF_SECONDS = 10
@@ -35,18 +38,29 @@ def is_an_outage(error: HarnessError) -> bool:
     return status_of(error.__cause__) not in (401, 403)
 
 
-def retries() -> int:
-    return _setting("UV_HTTP_RETRIES", _RETRIES)
-
-
 def silent_seconds(*, briefly: bool = False) -> int:
     """Return how many seconds to wait for data. Pass `briefly` if a cached answer exists."""
     usual = _BRIEF_SECONDS if briefly else _SILENT_SECONDS
     return _setting("UV_HTTP_TIMEOUT", usual) or usual
 
 
-def pause(context: Context, tried: int, at_least: float = 0) -> None:
-    context.processes.stop.wait(min(max(_FIRST_PAUSE * 2**tried, at_least), _LONGEST_PAUSE))
+def retried(
+    context: Context, work: Callable[[], T], least_pause: Callable[[Exception, int], int | None]
+) -> T:
+    """Call `work` until it succeeds or the retries are spent, with a longer pause each time.
+
+    `least_pause` takes an error and the number of earlier retries. It returns the fewest seconds to
+    wait, or None if the error is final. Stopping the run ends a pause at once.
+    """
+    for tried in range(_setting("UV_HTTP_RETRIES", _RETRIES)):
+        try:
+            return work()
+        except (OSError, Unreachable) as error:
+            if (seconds := least_pause(error, tried)) is None:
+                raise
+        context.processes.stop.wait(min(max(_FIRST_PAUSE * 2**tried, seconds), _LONGEST_PAUSE))
+        context.processes.check()
+    return work()
 
 
 def _setting(name: str, default: int) -> int:

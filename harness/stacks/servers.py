@@ -5,11 +5,11 @@ have not changed, does neither.
 """
 
 import hashlib
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import urlsplit
 
 import requests
@@ -25,6 +25,9 @@ from harness.stacks.outages import Unreachable
 
 if TYPE_CHECKING:
     from pypi_simple import ProjectPage, RepositoryPage
+
+T = TypeVar("T")
+_Reader = Callable[[requests.Response], T]
 
 _HEADERS = {
     "Accept": "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html, "
@@ -77,15 +80,8 @@ class Servers:
         parts = urlsplit(address)
         if parts.scheme == "file":
             return not Path(local_path(address)).is_file()
-
-        def look(client: requests.Session) -> bool:
-            with client.get(address, stream=True, timeout=web.timeout()) as response:
-                return response.status_code in (404, 410)
-
-        try:
-            return web.ask(self._context, address, look)
-        except OSError as error:
-            raise HarnessError(f"{parts.hostname} did not answer ({web.cause(error)})") from error
+        failure = f"{parts.hostname} did not answer"
+        return self._get(address, failure, lambda response: response.status_code in (404, 410))
 
     def size_of(self, address: str) -> int:
         """Return a file's size without downloading it, or 0 if the server doesn't say."""
@@ -119,9 +115,7 @@ class Servers:
                 return None
             return Fetched(name, path.absolute().as_uri(), path.read_bytes())
 
-        def read(client: requests.Session) -> Fetched | None:
-            url, timeout = f"{address.rstrip('/')}/{name}/", web.timeout(briefly=briefly)
-            response = client.get(url, timeout=timeout, headers=_HEADERS)
+        def read(response: requests.Response) -> Fetched | None:
             if response.status_code == 404:
                 return None
             response.raise_for_status()
@@ -130,49 +124,46 @@ class Servers:
                 _check(fetched)
             return fetched
 
-        try:
-            return web.ask(self._context, address, read, briefly=briefly)
-        except OSError as error:
-            raise (HarnessError if web.status_of(error) else Unreachable)(
-                f"the package index at {parts.hostname} did not answer for {name} "
-                f"({web.cause(error)})",
-                scrub(str(error)),
-            ) from error
+        failure = f"the package index at {parts.hostname} did not answer for {name}"
+        return self._get(f"{address.rstrip('/')}/{name}/", failure, read, briefly, headers=_HEADERS)
 
     def links(self, address: str, *, briefly: bool) -> "RepositoryPage":
         """Fetch and parse a page that `--find-links` names."""
         from pypi_simple import RepositoryPage
 
-        def read(client: requests.Session) -> RepositoryPage:
-            response = client.get(address, timeout=web.timeout(briefly=briefly))
+        def read(response: requests.Response) -> RepositoryPage:
             response.raise_for_status()
             return RepositoryPage.from_html(response.content, response.url)
 
-        try:
-            return web.ask(self._context, address, read, briefly=briefly)
-        except OSError as error:
-            raise HarnessError(
-                f"--find-links {address} did not answer ({web.cause(error)})"
-            ) from error
+        return self._get(address, f"--find-links {address} did not answer", read, briefly)
 
     def download(self, address: str, path: Path) -> None:
         """Download a file with the user's proxy and CA."""
 
-        def fetch(client: requests.Session) -> None:
-            with (
-                client.get(address, stream=True, timeout=web.timeout()) as response,
-                path.open("wb") as file,
-            ):
-                response.raise_for_status()
+        def save(response: requests.Response) -> None:
+            response.raise_for_status()
+            with path.open("wb") as file:
                 for block in response.iter_content(1 << 20):
                     self._context.processes.check()
                     file.write(block)
 
+        self._get(address, f"{urlsplit(address).hostname} did not give {path.name}", save)
+
+    def _get(
+        self, url: str, failure: str, read: _Reader[T], briefly: bool = False, **options: Any
+    ) -> T:
+        """Request `url` and read the response. If every try fails, raise `failure` with its cause."""
+
+        def once(client: requests.Session) -> T:
+            timeout = web.timeout(briefly=briefly)
+            with client.get(url, stream=True, timeout=timeout, **options) as response:
+                return read(response)
+
         try:
-            web.ask(self._context, address, fetch)
+            return web.ask(self._context, url, once, briefly=briefly)
         except OSError as error:
-            reason = f"{urlsplit(address).hostname} did not give {path.name} ({web.cause(error)})"
-            raise HarnessError(reason, scrub(str(error))) from error
+            kind = HarnessError if web.status_of(error) else Unreachable
+            raise kind(f"{failure} ({web.cause(error)})", scrub(str(error))) from error
 
 
 def _check(fetched: Fetched) -> None:

@@ -1,6 +1,5 @@
 """Makes HTTP requests with the user's proxy and CA, and retries after temporary failures."""
 
-import itertools
 from collections.abc import Callable
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
@@ -28,19 +27,18 @@ def ask(
 
     Raise the last try's `OSError`. Pass `briefly` to give up sooner if a cached answer exists.
     """
-    retries = outages.retries()
-    for tried in itertools.count():
+
+    def once() -> T:
         context.processes.check()
-        try:
-            with _Client(context, address) as client:
-                return work(client)
-        except OSError as error:
-            wait = _asked_to_wait(error)
-            is_slow = _timed_out(error) or wait > outages.silent_seconds(briefly=True)
-            if tried >= retries or not _is_retryable(error) or (briefly and (tried or is_slow)):
-                raise
-            outages.pause(context, tried, wait)
-    raise AssertionError
+        with _Client(context, address) as client:
+            return work(client)
+
+    def least_pause(error: Exception, tried: int) -> int | None:
+        wait = _asked_to_wait(error)
+        is_slow = _timed_out(error) or wait > outages.silent_seconds(briefly=True)
+        return wait if _is_retryable(error) and not (briefly and (tried or is_slow)) else None
+
+    return outages.retried(context, once, least_pause)
 
 
 def timeout(*, briefly: bool = False) -> tuple[int, int]:
@@ -73,17 +71,16 @@ def _timed_out(error: Exception) -> bool:
     return any(isinstance(e, requests.Timeout | ReadTimeoutError) for e in (error, *error.args))
 
 
-def _is_retryable(error: OSError) -> bool:
+def _is_retryable(error: Exception) -> bool:
     if status := status_of(error):
         return status in _RETRYABLE
     broken = requests.ConnectionError, requests.Timeout, requests.exceptions.ChunkedEncodingError
-    is_refused_by_us = isinstance(error, requests.exceptions.SSLError) and "CERTIFICATE" in str(
-        error
-    )
-    return isinstance(error, (*broken, Garbled)) and not is_refused_by_us
+    if isinstance(error, requests.exceptions.SSLError) and "CERTIFICATE" in str(error):
+        return False
+    return isinstance(error, (*broken, Garbled))
 
 
-def _asked_to_wait(error: OSError) -> int:
+def _asked_to_wait(error: Exception) -> int:
     seconds = getattr(getattr(error, "response", None), "headers", {}).get("Retry-After", "")
     return int(seconds) if seconds.isdecimal() else 0
 

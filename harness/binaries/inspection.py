@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from harness.binaries import targets
-from harness.binaries.wheels import Wheel
+from harness.binaries import targets, wheels
 from harness.core.errors import BadInput
 from harness.core.model.stack import Kernels
 from harness.core.progress import Progress
@@ -106,11 +105,12 @@ class _Search:
             return self._binary(file, owners.Library(name, place))
 
     def wheel(self, path: Path, prefix: str) -> None:
-        with self._progress.doing(f"Reading {path.name}", announce=False), Wheel(path) as wheel:
-            for member in wheel.candidates:
+        reading = self._progress.doing(f"Reading {path.name}", announce=False)
+        with reading, wheels.opened(path) as wheel:
+            for member in wheels.candidates(wheel, path.stat().st_size):
                 name = prefix + member.filename
                 try:
-                    with wheel.unpacked(member) as file:
+                    with wheels.unpacked(wheel, member) as file:
                         self._binary(file, owners.Library(name))
                 except Damaged as error:
                     self._unread.append(Unread(name, _reason(error)))

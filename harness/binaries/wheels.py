@@ -25,64 +25,60 @@ _ZIP_ERRORS = (
 )
 
 
-class Wheel:
-    def __init__(self, path: Path) -> None:
-        self._size = path.stat().st_size
-        try:
-            self._archive = zipfile.ZipFile(path)
-        except _ZIP_ERRORS as error:
-            raise Damaged("it is cut short, or no zip archive") from error
-        self.candidates = [
-            member
-            for member in sorted(self._archive.infolist(), key=lambda member: member.filename)
-            if member.file_size and formats.may_be_binary(member.filename.rpartition("/")[2])
-        ]
+def opened(path: Path) -> zipfile.ZipFile:
+    try:
+        return zipfile.ZipFile(path)
+    except _ZIP_ERRORS as error:
+        raise Damaged("it is cut short, or no zip archive") from error
 
-    def __enter__(self) -> "Wheel":
-        # The declared sizes are safe to use: zipfile never unpacks more than a member declares.
-        unpacked = sum(max(each.file_size, each.compress_size) for each in self.candidates)
-        if unpacked > self._size * _MOST_GROWTH + _ANY_WHEEL_BYTES:
-            self._archive.close()
-            raise Damaged(
-                f"its {size(self._size)} would unpack to {size(unpacked)}, as a zip bomb's would"
-            )
-        return self
 
-    def __exit__(self, *_: object) -> None:
-        self._archive.close()
+def candidates(wheel: zipfile.ZipFile, packed: int) -> list[zipfile.ZipInfo]:
+    """Return the members that may be binaries. `packed` is the size of the wheel's file."""
+    members = [
+        member
+        for member in sorted(wheel.infolist(), key=lambda member: member.filename)
+        if member.file_size and formats.may_be_binary(member.filename.rpartition("/")[2])
+    ]
+    # The declared sizes are safe to use: zipfile never unpacks more than a member declares.
+    total = sum(max(each.file_size, each.compress_size) for each in members)
+    if total > packed * _MOST_GROWTH + _ANY_WHEEL_BYTES:
+        raise Damaged(f"its {size(packed)} would unpack to {size(total)}, as a zip bomb's would")
+    return members
 
-    @contextmanager
-    def unpacked(self, member: zipfile.ZipInfo) -> Iterator[IO[bytes]]:
-        """Yield a member as a temporary file, since its headers are read out of order.
 
-        If the member is not a binary, yield only its first bytes.
-        """
-        blocks = self._blocks(member)
-        head = next(blocks, b"")
-        if not formats.reader_for(head):
-            yield io.BytesIO(head)
-            return
-        folder = tempfile.gettempdir()
-        if member.file_size > shutil.disk_usage(folder).free:
-            raise HarnessError(
-                f"{one_line(member.filename)} needs {size(member.file_size)} in {folder}, which "
-                "has less; TMPDIR names another folder"
-            )
-        with tempfile.TemporaryFile() as file:
-            file.write(head)
-            file.writelines(blocks)
-            yield file
+@contextmanager
+def unpacked(wheel: zipfile.ZipFile, member: zipfile.ZipInfo) -> Iterator[IO[bytes]]:
+    """Yield a member as a temporary file, since its headers are read out of order.
 
-    def _blocks(self, member: zipfile.ZipInfo) -> Iterator[bytes]:
-        # zipfile unpacks the other methods with no limit on memory.
-        if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-            raise Damaged("it is not compressed with deflate, as a wheel's files are")
-        if member.flag_bits & 1:
-            raise Damaged("it is encrypted")
-        try:
-            with self._archive.open(member) as file:
-                yield file.read(formats.HEAD_BYTES)
-                while block := file.read(_BLOCK_BYTES):
-                    yield block
-        except (*_ZIP_ERRORS, OSError) as error:
-            raise Damaged(f"it does not unpack ({one_line(str(error)) or 'cut short'})") from error
+    If the member is not a binary, yield only its first bytes.
+    """
+    blocks = _blocks(wheel, member)
+    head = next(blocks, b"")
+    if not formats.reader_for(head):
+        yield io.BytesIO(head)
+        return
+    folder = tempfile.gettempdir()
+    if member.file_size > shutil.disk_usage(folder).free:
+        raise HarnessError(
+            f"{one_line(member.filename)} needs {size(member.file_size)} in {folder}, which "
+            "has less; TMPDIR names another folder"
+        )
+    with tempfile.TemporaryFile() as file:
+        file.write(head)
+        file.writelines(blocks)
+        yield file
+
+
+def _blocks(wheel: zipfile.ZipFile, member: zipfile.ZipInfo) -> Iterator[bytes]:
+    # zipfile unpacks the other methods with no limit on memory.
+    if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise Damaged("it is not compressed with deflate, as a wheel's files are")
+    if member.flag_bits & 1:
+        raise Damaged("it is encrypted")
+    try:
+        with wheel.open(member) as file:
+            yield file.read(formats.HEAD_BYTES)
+            while block := file.read(_BLOCK_BYTES):
+                yield block
+    except (*_ZIP_ERRORS, OSError) as error:
+        raise Damaged(f"it does not unpack ({one_line(str(error)) or 'cut short'})") from error

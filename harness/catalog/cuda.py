@@ -71,7 +71,7 @@ def predates(cuda: str, capability: str) -> bool:
 
 def devel_image(cuda: str) -> tuple[str, bool] | None:
     """Return NVIDIA's image with this CUDA's nvcc and whether Docker Hub lists it, or None."""
-    row = next((row for row in tables.rows("devel_images") if row["cuda"] == cuda), None)
+    row = tables.row_with("devel_images", "cuda", cuda)
     return (f"nvidia/cuda:{row['tag']}", row["listed"] == "yes") if row else None
 
 

@@ -80,11 +80,6 @@ def _rows_of(cudnn: str, cuda: str | None) -> list[dict[str, str]]:
 
     return [
         row
-        for row in filter(covers, _support())
+        for row in filter(covers, tables.rows("cudnn_support"))
         if cuda is None or any(versions.fits(each, cuda) for each in row["cuda"].split())
     ]
-
-
-@cache
-def _support() -> list[dict[str, str]]:
-    return tables.rows("cudnn_support")

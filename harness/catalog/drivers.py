@@ -60,11 +60,6 @@ def _gpus(table: str) -> dict[str, dict[str, str]]:
     return {plain_name(row["name"]): row for row in tables.rows(table)}
 
 
-@cache
-def _capabilities() -> dict[str, dict[str, str]]:
-    return {row["cc"]: row for row in tables.rows("driver_capabilities")}
-
-
 def _is_older(driver: str, first: str) -> bool:
     """Return whether `driver` is older than `first`.
 
@@ -75,7 +70,7 @@ def _is_older(driver: str, first: str) -> bool:
 
 
 def against_capability(driver: str, capability: str | None) -> str | None:
-    row = _capabilities().get(capability or "")
+    row = tables.row_with("driver_capabilities", "cc", capability)
     if row is None:
         return None
     first, last = tables.known(row["first_branch"]), row["last_branch"]

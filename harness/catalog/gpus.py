@@ -39,14 +39,6 @@ def _models() -> list[tuple[list[str], Model]]:
     return [(_words(name), Model(name, cc)) for name, cc in capabilities().items()]
 
 
-@cache
-def _architectures() -> dict[str, set[str]]:
-    found: dict[str, set[str]] = {}
-    for row in tables.rows("gpus"):
-        found.setdefault(row["architecture"].lower(), set()).add(row["cc"])
-    return found
-
-
 def _words(name: str) -> list[str]:
     spaced = re.sub(r"(?<=[rg]tx)(?=a?\d)|(?<=\d)(?=ti\b|super\b)", " ", name.lower())
     return [word for word in re.findall(r"[a-z0-9]+", spaced) if word not in _BRANDS]
@@ -77,10 +69,10 @@ def matching(text: str) -> list[Model]:
         capability = f"{int(major)}.{minor}"
         known = {*capabilities().values(), *_EMBEDDED}
         is_later = versions.parse(capability).major > max(versions.parse(k).major for k in known)
-        has_driver = any(row["cc"] == capability for row in tables.rows("driver_capabilities"))
+        has_driver = tables.row_with("driver_capabilities", "cc", capability)
         return [Model(None, capability)] if capability in known or is_later or has_driver else []
-    if plain in _architectures():
-        return [Model(None, cc) for cc in sorted(_architectures()[plain], key=versions.parse)]
+    if family := {r["cc"] for r in tables.rows("gpus") if r["architecture"].lower() == plain}:
+        return [Model(None, cc) for cc in sorted(family, key=versions.parse)]
     asked = _words(plain)
     untrimmed = _words(re.sub(r"\b\d{1,3} ?gi?b\b", "", plain))
     for words in (asked, [word for word in untrimmed if not _IRRELEVANT_WORD.fullmatch(word)]):

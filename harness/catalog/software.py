@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from dataclasses import dataclass, replace
 from functools import cache
@@ -64,20 +65,17 @@ def known(framework: str) -> tuple[Software, ...]:
     Within a release, the preferred build comes first.
     """
     if framework == "torch":
-        wheels = [
+        builds = itertools.chain(*torch.builds().values(), torch.recipes())
+        return tuple(
             Software(
                 *(framework, build.release, build.cuda, build.cudnn, build.channel),
                 *(build.sass, build.ptx, bool(build.provenance.mark("sass"))),
             )
-            for builds in torch.builds().values()
-            for build in builds
-        ]
-        recipes = [_of_row(framework, row, CONDA_FORGE) for row in tables.rows("torch_conda_forge")]
-        return tuple(sorted([*wheels, *recipes], key=lambda b: versions.parse(b.release or "0")))
+            for build in sorted(builds, key=lambda build: versions.parse(build.release))
+        )
     table = f"{framework}_builds"
     rows = tables.rows(table) if framework in FRAMEWORKS and tables.exists(table) else []
-    # Only a table with a row for each series says which build a release on the index is.
-    return tuple(_of_row(framework, row, "pypi" if "series" in row else None) for row in rows)
+    return tuple(_of_row(framework, row) for row in rows)
 
 
 @cache
@@ -88,7 +86,9 @@ def _by_series(framework: str) -> dict[str, list[Software]]:
     return found
 
 
-def _of_row(framework: str, row: dict[str, str], channel: str | None) -> Software:
+def _of_row(framework: str, row: dict[str, str]) -> Software:
+    # Only a table with a row for each series says which build a release on the index is.
+    channel = "pypi" if "series" in row else None
     release = row.get(framework) or row.get("series") or row.get("first")
     cuda = row.get("oldest_cuda") or row["cuda"]
     sass, ptx = (tables.known_list(row.get(kind, tables.UNKNOWN)) for kind in ("sass", "ptx"))

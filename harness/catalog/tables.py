@@ -2,6 +2,7 @@
 
 import csv
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 FOLDER = Path(__file__).parent / "data"
@@ -25,9 +26,15 @@ def exists(table: str) -> bool:
     return (FOLDER / f"{table}.csv").is_file()
 
 
+@cache
 def rows(table: str) -> list[dict[str, str]]:
+    """Return a table's rows. Every caller gets the same list, and must not change it."""
     with (FOLDER / f"{table}.csv").open(encoding="utf-8") as file:
         return list(csv.DictReader(file))
+
+
+def row_with(table: str, column: str, value: str | None) -> dict[str, str] | None:
+    return next((row for row in rows(table) if row[column] == value), None)
 
 
 def provenance(row: dict[str, str]) -> Provenance:

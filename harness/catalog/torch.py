@@ -1,11 +1,15 @@
-"""Lists torch's wheels, and finds those that meet a request."""
+"""Lists torch's wheels and conda-forge's recipes, and finds those that meet a request.
+
+The recipes bound what conda-forge can hold, so they can rule out a request offline. Only the
+channel itself can confirm that a stack exists.
+"""
 
 from collections.abc import Iterable
 from functools import cache
 from typing import cast
 
 from harness.catalog import cudnn, tables
-from harness.catalog.builds import OLDEST_PYTHON, Build, CudnnLink
+from harness.catalog.builds import CONDA_FORGE, OLDEST_PYTHON, Build, CudnnLink
 from harness.core import versions
 from harness.core.errors import Impossible
 from harness.core.model.stack import StackRequest
@@ -23,23 +27,32 @@ def builds() -> dict[str, tuple[Build, ...]]:
     """Return the catalog's builds of each torch release, the preferred build first."""
     found: dict[str, list[Build]] = {}
     for row in tables.rows("torch_builds"):
-        found.setdefault(row["torch"], []).append(
-            Build(
-                framework="torch",
-                release=row["torch"],
-                channel=row["channel"],
-                cuda=row["cuda"],
-                package="torch",
-                version=row["version"],
-                pythons=tuple(versions.in_range(f">={OLDEST_PYTHON}", row["pythons"].split())),
-                cudnn=tables.known(row["cudnn"]),
-                cudnn_link=cast(CudnnLink, row["cudnn_link"]),
-                sass=tables.known_list(row["sass"]),
-                ptx=tables.known_list(row["ptx"]),
-                provenance=tables.provenance(row),
-            )
-        )
+        found.setdefault(row["torch"], []).append(_build_of(row))
     return {release: _by_preference(rows) for release, rows in found.items()}
+
+
+@cache
+def recipes() -> list[Build]:
+    """Return the builds that conda-forge has had recipes for, oldest first."""
+    implied = {"channel": CONDA_FORGE, "cudnn_link": "conda"}
+    return [_build_of(implied | row) for row in tables.rows("torch_conda_forge")]
+
+
+def _build_of(row: dict[str, str]) -> Build:
+    return Build(
+        framework="torch",
+        release=row["torch"],
+        channel=row["channel"],
+        cuda=row["cuda"],
+        package="torch",
+        version=row.get("version", row["torch"]),
+        pythons=tuple(versions.in_range(f">={OLDEST_PYTHON}", row["pythons"].split())),
+        cudnn=tables.known(row["cudnn"]),
+        cudnn_link=cast(CudnnLink, row["cudnn_link"]),
+        sass=tables.known_list(row.get("sass", tables.UNKNOWN)),
+        ptx=tables.known_list(row.get("ptx", tables.UNKNOWN)),
+        provenance=tables.provenance(row),
+    )
 
 
 @cache
@@ -86,9 +99,9 @@ def _unmet(build: Build, request: StackRequest) -> list[str]:
     python = request.python and versions.leading(request.python, 2)
     checks = {
         "channel": not request.channel or request.channel == build.channel,
-        "cuda": not request.cuda or versions.fits(request.cuda, build.cuda or "0"),
-        "python": not python or any(versions.fits(python, each) for each in build.pythons or ()),
-        "cudnn": not request.cudnn or _cudnn_may_fit(build, request.cudnn),
+        "CUDA": not request.cuda or versions.fits(request.cuda, build.cuda or "0"),
+        "Python": not python or any(versions.fits(python, each) for each in build.pythons or ()),
+        "cuDNN": not request.cudnn or _cudnn_may_fit(build, request.cudnn),
     }
     return [axis for axis, holds in checks.items() if not holds]
 
@@ -122,12 +135,12 @@ def _why_none(release: str, request: StackRequest) -> str:
         subject += f" on {request.channel}"
     if request.cuda:
         offered = _listed(build.cuda for build in left)
-        left = [build for build in left if "cuda" not in _unmet(build, request)]
+        left = [build for build in left if "CUDA" not in _unmet(build, request)]
         if not left:
             return f"{subject} has no build for CUDA {request.cuda}, only for {offered}"
         subject += f" for CUDA {request.cuda}"
     offered = _listed(python for build in left for python in build.pythons or ())
-    left = [build for build in left if "python" not in _unmet(build, request)]
+    left = [build for build in left if "Python" not in _unmet(build, request)]
     if not left:
         return f"{subject} has no build for Python {request.python}, only for {offered}"
     return why_not_cudnn(left[0], request.cudnn or "")
@@ -165,6 +178,36 @@ def nearest(release: str, request: StackRequest) -> str:
     exact = [build for build in everything if not _unmet(build, request)]
     other = _name(min(exact, key=changed), request) if exact else best
     return best if other == best else f"{best}; or {other}"
+
+
+def conda_forge_may_have(request: StackRequest) -> bool:
+    release = request.release or ""
+    last = next(recipe for recipe in recipes() if recipe.release == recipes()[-1].release)
+    if versions.parse(release) <= versions.parse(last.release):
+        return any(r.release == release and not _unmet(r, request) for r in recipes())
+    # A later release may be built for anything newer, and for nothing older.
+    floors = [(request.cuda, last.cuda), (request.cudnn, last.cudnn)]
+    return all(versions.parse(a).major >= versions.parse(b).major for a, b in floors if a and b)
+
+
+def why_not_on_conda_forge(request: StackRequest) -> str:
+    """Return why conda-forge has no build for the request, and the nearest recipe."""
+    release = request.release or ""
+    best = min(
+        recipes(),
+        key=lambda recipe: (
+            versions.distance(release, recipe.release),
+            "CUDA" in _unmet(recipe, request),
+            len(_unmet(recipe, request)),
+            versions.distance(request.cuda or "99", recipe.cuda or "0"),
+        ),
+    )
+    asked = {"CUDA": request.cuda, "cuDNN": request.cudnn, "Python": request.python}
+    what = " and ".join(f"{axis} {value}" for axis, value in asked.items() if value)
+    return (
+        f"conda-forge has no CUDA build of torch {release}{f' for {what}' if what else ''}. "
+        f"Nearest: {_name(best, request)}"
+    )
 
 
 def _name(build: Build, request: StackRequest) -> str:

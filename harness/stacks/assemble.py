@@ -14,12 +14,11 @@ from harness.catalog import cudnn
 from harness.catalog import torch as torch_catalog
 from harness.catalog.builds import CONDA_FORGE, Build
 from harness.core import versions
-from harness.core.context import Context
 from harness.core.errors import HarnessError
 from harness.core.model.stack import Package, Relaxed, Stack, StackRequest
 from harness.scenario.axes import is_address
-from harness.stacks import conda, cuda_libraries, relax, requirements
-from harness.stacks.channels import conda_forge, pypi, pytorch
+from harness.stacks import conda, cuda_libraries, refusals, relax, requirements
+from harness.stacks.channels import conda_forge, pytorch
 from harness.stacks.frameworks import BY_NAME
 from harness.stacks.index import ON_CONDA_FORGE, Index
 from harness.stacks.lock import Lock, Need
@@ -37,7 +36,6 @@ _BUILD_TOOLS = ("setuptools", "wheel", "ninja")
 
 @dataclass(frozen=True)
 class Assembly:
-    context: Context
     index: Index
     request: StackRequest
     python: str  # a series such as 3.11, or the exact version that was requested
@@ -48,12 +46,10 @@ class Assembly:
         """Lock the stack for this build. Raise `NoSolution` if the requirements conflict."""
         if build and build.channel == CONDA_FORGE:
             return self._from_conda_forge(build)
-        base = conda.python(self.context, self.python)
+        base = conda.python(self.index.context, self.python)
         if build and build.cudnn_link == "conda":
-            base = cuda_libraries.for_wheel(
-                self.context, self.index, base, build, self.request.cudnn
-            )
-        locked = Lock(self.context, self.index, conda.named(base, "python").version, bool(build))
+            base = cuda_libraries.for_wheel(self.index, base, build, self.request.cudnn)
+        locked = Lock(self.index, conda.named(base, "python").version, has_framework=bool(build))
         pins = self.pins
         if build:
             build = self._add_wheel(locked, build)
@@ -68,12 +64,8 @@ class Assembly:
     def _series(self) -> str:
         return versions.leading(self.python, 2)
 
-    @property
-    def _own_companions(self) -> Sequence[str]:
-        return BY_NAME[self.request.framework].companions if self.request.framework else ()
-
     def _folder_of(self, build: Build) -> pytorch.Folder:
-        return pytorch.Folder(self.context, self.index, build, self._series)
+        return pytorch.Folder(self.index, build, self._series)
 
     def _add_wheel(self, locked: Lock, build: Build) -> Build:
         """Add the framework's wheel to the lock.
@@ -84,8 +76,10 @@ class Assembly:
             requirement = f"{build.package} @ {self.wheel.as_uri()}"
         elif build.channel == "pytorch":
             requirement = self._folder_of(build).torch()
+        elif (offered := self.index.project(build.package)).files_for(build.version, self._series):
+            requirement = f"{build.package}=={build.version}"
         else:
-            requirement = pypi.locate(self.index, build, self._series)
+            raise NoSolution(refusals.no_build(offered, build.version, [self._series]))
         project = self.index.published(build.package)
         # The user's own wheel gets the date of the published release nearest to its version.
         made_from = self.wheel and versions.nearest(build.release, project.releases())
@@ -211,11 +205,9 @@ class Assembly:
     def _add_packages(self, locked: Lock, pins: dict[str, str], taken: Iterable[str]) -> None:
         wanted = [Requirement(f"{name}=={version}") for name, version in pins.items()]
         wanted += requirements_for(self.request, locked.python)
-        wanted += [
-            Requirement(req.name)
-            for req in requirements.requirements_of(self.request, locked.python).values()
-            if req.required and req.name in self._own_companions
-        ]
+        companions = BY_NAME[self.request.framework].companions if self.request.framework else ()
+        project = requirements.requirements_of(self.request, locked.python).values()
+        wanted += [Requirement(r.name) for r in project if r.required and r.name in companions]
         left = [each for each in wanted if canonicalize_name(each.name) not in taken]
         if left:
             locked.add([need_for(self.index, each, self._series) for each in left])
@@ -224,9 +216,7 @@ class Assembly:
         named = self._companions(build)
         extra = BY_NAME[build.framework].conda_needs(build.release)
         extra += [f"{name} {limits}".strip() for name, limits in named.items()]
-        base = conda_forge.solve(
-            self.context, self.index, build, self.python, self.request.cudnn, extra
-        )
+        base = conda_forge.solve(self.index, build, self.python, self.request.cudnn, extra)
         kept = requirements.effective_requirements(self.request, self.python, self.index.own)
         project_reqs = {req.name: req for req in kept}
         provided = {
@@ -241,7 +231,7 @@ class Assembly:
 
         def lock_beside(provided: dict[str, str]) -> Stack:
             python = conda.named(base, "python").version
-            locked = Lock(self.context, self.index, python, has_framework=True, provided=provided)
+            locked = Lock(self.index, python, has_framework=True, provided=provided)
             locked.date = conda_forge.date(self.index, build, self._series)
             self._add_packages(locked, self.pins, named)
             self._add_project_requirements(locked, build)
@@ -262,7 +252,7 @@ class Assembly:
         for name, package in packages.items():
             if package.url and is_address(package.url) and not package.size:
                 packages[name] = replace(package, size=self.index.size_of(package.url))
-        held = locked.provided | {name: package.version for name, package in packages.items()}
+        held = locked.provided | locked.releases
         relaxed = requirements.unmet(self.request, locked.python, held)
         stack = Stack(
             self.request.platform,

@@ -10,13 +10,11 @@ from packaging.specifiers import SpecifierSet
 from harness.catalog import torch as catalog
 from harness.catalog.builds import CONDA_FORGE, PYTHONS, Build
 from harness.core import logs, versions
-from harness.core.context import Context
 from harness.core.errors import Impossible
 from harness.core.model.stack import Stack, StackRequest
 from harness.stacks import refusals, relax, requirements, sources
 from harness.stacks.assemble import Assembly
-from harness.stacks.channels import conda_forge, own_wheel
-from harness.stacks.channels.nightly import Nightlies
+from harness.stacks.channels import conda_forge, nightly, own_wheel
 from harness.stacks.frameworks import BY_NAME
 from harness.stacks.index import Index
 from harness.stacks.packages import has_build, release_of
@@ -30,9 +28,7 @@ _log = logs.logger(__name__)
 
 @dataclass(frozen=True)
 class Chooser:
-    context: Context
     index: Index
-    nightlies: Nightlies
     resolve: Callable[[StackRequest], Stack]
 
     def first_that_locks(self, request: StackRequest, wheel: Path | None) -> Stack:
@@ -52,9 +48,8 @@ class Chooser:
                 refuse(str(error))
                 continue
             for python in pythons:
-                assembly = Assembly(self.context, self.index, request, python, pins, wheel)
                 try:
-                    stack = assembly.stack(build)
+                    stack = Assembly(self.index, request, python, pins, wheel).stack(build)
                 except NoSolution as error:
                     refuse(str(error))
                     continue
@@ -77,16 +72,16 @@ class Chooser:
             return
         is_nightly = request.framework == "torch" and versions.night_of(request.release or "")
         if wheel:
-            build = own_wheel.build_of(request, wheel, PYTHONS)
+            build = own_wheel.build_of(request, wheel)
             yield build
             if is_nightly and (
                 variant := versions.cuda_of_variant(build.version.partition("+")[2])
             ):
                 # The wheel may need that night's Triton, which only PyTorch's index has.
-                yield replace(build, index=self.nightlies.folder(variant))
+                yield replace(build, index=nightly.folder(self.index, variant))
             return
         if is_nightly:
-            yield from self.nightlies.builds(request)
+            yield from nightly.builds(self.index, request)
             return
         framework = BY_NAME[request.framework]
         if request.channel == "pytorch" and framework.name != "torch":
@@ -143,10 +138,10 @@ class Chooser:
             fitting = fitting or [
                 python
                 for python in left[:_PYTHONS_TRIED]
-                if not sources.why_not_compiled(self.context, self.index, name, version, python)
+                if not sources.why_not_compiled(self.index, name, version, python)
             ]
             if not fitting:
-                raise NoSolution(refusals.no_common_python(project, version, left, build))
+                raise NoSolution(refusals.no_build(project, version, left, build))
             left = fitting
         if asked:
             return [asked]

@@ -3,7 +3,6 @@
 from harness.catalog import cudnn
 from harness.catalog.builds import Build
 from harness.core import versions
-from harness.core.context import Context
 from harness.stacks import conda
 from harness.stacks.frameworks import BY_NAME
 from harness.stacks.index import Index
@@ -26,7 +25,7 @@ def pin(cuda: str) -> str:
 
 
 def for_wheel(
-    context: Context, index: Index, python: conda.Packages, build: Build, wanted_cudnn: str | None
+    index: Index, python: conda.Packages, build: Build, wanted_cudnn: str | None
 ) -> conda.Packages:
     """Return `python`'s conda packages plus the CUDA libraries and cuDNN that a wheel needs.
 
@@ -37,21 +36,16 @@ def for_wheel(
     if versions.parse(build.cuda).major >= 12:
         specs += _LIBRARIES
         specs += ["cuda-nvcc-tools"] if BY_NAME[build.framework].uses_xla else []
-    found = conda.solve(context, specs, prefer=python)
+    found = conda.solve(index.context, specs, prefer=python)
     if not found:
         raise NoSolution(f"{build} takes CUDA {build.cuda} from conda-forge, which doesn't have it")
     if not (wanted_cudnn or build.cudnn):
         return found
-    return with_cudnn(context, index, specs, found, build, wanted_cudnn)
+    return with_cudnn(index, specs, found, build, wanted_cudnn)
 
 
 def with_cudnn(
-    context: Context,
-    index: Index,
-    specs: list[str],
-    prefer: conda.Packages,
-    build: Build,
-    wanted: str | None,
+    index: Index, specs: list[str], prefer: conda.Packages, build: Build, wanted: str | None
 ) -> conda.Packages:
     """Solve `specs` with the wanted cuDNN, or by default with the one nearest to the build's.
 
@@ -66,7 +60,7 @@ def with_cudnn(
             key=lambda v: (0,) if versions.fits(target, v) else (1, *versions.distance(target, v))
         )
     variants = [conda.Variant((f"cudnn =={version}",)) for version in usable]
-    found = conda.solve(context, specs, variants=variants, prefer=prefer) if variants else ()
+    found = conda.solve(index.context, specs, variants=variants, prefer=prefer) if variants else ()
     subject = f"{build} with CUDA {build.cuda}"
     if not found:
         raise NoSolution(f"conda-forge has no cuDNN for {subject}")

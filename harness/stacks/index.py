@@ -3,7 +3,7 @@
 import copy
 import itertools
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from dataclasses import dataclass, replace
@@ -147,7 +147,7 @@ class Project:
 
 class Index:
     def __init__(self, context: Context, resolution: Resolution | None = None) -> None:
-        self._context = context
+        self.context = context
         self.resolution = resolution or Resolution(context)
         # uv's solutions, cached by its arguments. The stacks of one release share their first.
         self.solutions: Once[str, uv.Solution] = Once(forgets=HarnessError)
@@ -161,7 +161,7 @@ class Index:
     def _servers(self) -> "Servers":
         from harness.stacks.servers import Servers
 
-        return Servers(self._context)
+        return Servers(self.context)
 
     @property
     def addresses(self) -> list[str]:
@@ -169,7 +169,7 @@ class Index:
 
         As in uv, the first index that has a package serves it.
         """
-        network = self._context.settings.network
+        network = self.context.settings.network
         return [*network.extra_indexes, network.index or self._servers.default_index]
 
     def with_links(self, links: Links, is_wanted: Callable[[str], bool]) -> "Index":
@@ -191,14 +191,14 @@ class Index:
         By default they are not, because pip takes the newest release wherever it is. With private
         indexes or `--no-index` they are, so that the order of the indexes still decides.
         """
-        extras = self._context.settings.network.extra_indexes
+        extras = self.context.settings.network.extra_indexes
         return bool(self.links.is_exclusive or self.links.index_folders or extras)
 
     def uv_environment(self) -> dict[str, str] | None:
         """Return the environment that shows uv the project's files, or None if there are none."""
         if not self.own:
             return None
-        settings = self._context.settings
+        settings = self.context.settings
         extras = settings.network.extra_indexes
         strategy = "first" if self.prefers_own_files else "best"
         return settings.installer_environment() | {
@@ -208,7 +208,7 @@ class Index:
 
     def own_project(self, name: str) -> Project:
         """Return only those files of a package that the user's project supplies."""
-        name, machine = canonicalize_name(name), self._context.settings.platform
+        name, machine = canonicalize_name(name), self.context.settings.platform
         files = (
             File(file.version, tags, None, ALWAYS, False)
             for file in self.own
@@ -229,7 +229,7 @@ class Index:
 
     def published(self, name: str, folder: str | None = None) -> Project:
         """Return a package's files on the index, without those that the user's project supplies."""
-        name, settings = canonicalize_name(name), self._context.settings
+        name, settings = canonicalize_name(name), self.context.settings
         # Leave the login out of the key, since it may change before a run is resumed.
         source = without_login(folder or repr(settings.network.index_variables))
         server = urlsplit(folder).netloc if folder else source
@@ -242,11 +242,11 @@ class Index:
         return self._fetched(name, None, None)
 
     def on_conda_forge(self, name: str) -> conda.Listing:
-        settings = self._context.settings
+        settings = self.context.settings
         channel = without_login(settings.conda_forge)
 
         def ask(last: conda.Listing | None) -> conda.Listing:
-            return conda.listing(self._context, name, briefly=bool(last))
+            return conda.listing(self.context, name, briefly=bool(last))
 
         key = digest(ON_CONDA_FORGE, name, channel, settings.platform)
         return self.resolution.answer(Query(key, conda.Listing, channel, ask))
@@ -283,7 +283,7 @@ class Index:
     def _fetched(self, name: str, folder: str | None, last: Project | None) -> Project:
         from harness.stacks.web import status_of
 
-        settings = self._context.settings
+        settings = self.context.settings
         addresses = [folder] if folder else self.addresses
         fetch = partial(self._servers.fetch, briefly=bool(last), known=last.pages if last else ())
         having = filter(None, (fetch(address, name) for address in addresses))
@@ -311,46 +311,43 @@ class Index:
     def wheel(
         self, name: str, version: str, python: str, folder: str
     ) -> "DistributionPackage | None":
-        """Return the last wheel for this release and Python in the index at `folder`, or None.
-
-        If the wheel is on the same server, its URL gets the login from `folder`.
-        """
-        page, machine = self._servers.page(folder, name), self._context.settings.platform
-        for file in reversed(page.packages if page else []):
-            usable = _usable(file, machine)
-            if usable and usable.tags and usable.version == version and usable.runs_on(python):
-                file.url = _with_the_login(file.url, folder)
-                return file
-        return None
+        """Return the last wheel for this release and Python in the index at `folder`, or None."""
+        release = self._release(folder, name, version)
+        wheels = [link for link, file in release if file.tags and file.runs_on(python)]
+        return wheels[-1] if wheels else None
 
     def locate(self, package: Package, python: str) -> tuple[str, str]:
         """Return the first index that has a locked package, and the address of its file there.
 
         Of several files that fit, this chooses the most specific, as an installer does.
         """
-        machine, series = self._context.settings.platform, versions.leading(python, 2)
         for index in self.addresses:
-            page = self._servers.page(index, package.name)
             fitting = [
-                file
-                for file in (page.packages if page else [])
-                if file.digests.get("sha256") in (None, *package.sha256)
-                if (usable := _usable(file, machine)) and usable.version == package.version
-                if bool(usable.tags) != package.from_source and usable.runs_on(series)
+                link
+                for link, file in self._release(index, package.name, package.version)
+                if link.digests.get("sha256") in (None, *package.sha256)
+                if bool(file.tags) != package.from_source and file.runs_on(python)
             ]
             if fitting:
-                best = max(fitting, key=lambda file: _specificity(file.filename))
-                return index, _with_the_login(best.url, index)
+                return index, max(fitting, key=lambda link: _specificity(link.filename)).url
         raise HarnessError(f"the package index no longer has {package.name} {package.version}")
 
     def wheel_size(self, name: str, version: str) -> int:
         """Return the size of one of the release's wheels for our platform, or 0 if unknown."""
-        machine = self._context.settings.platform
-        for file in self.offered(name).values():
-            usable = _usable(file, machine)
-            if usable and usable.tags and usable.version == version:
-                return file.size or self.size_of(file.url)
-        return 0
+        release = (each for index in self.addresses for each in self._release(index, name, version))
+        return next((link.size or self.size_of(link.url) for link, file in release if file.tags), 0)
+
+    def _release(
+        self, index: str, name: str, version: str
+    ) -> "Iterator[tuple[DistributionPackage, File]]":
+        """Yield the link and the description of each of a release's files for our platform.
+
+        A link to the index's own server gets the index's login.
+        """
+        page = self._servers.page(index, name)
+        for link in page.packages if page else []:
+            if (file := _usable(link, self.context.settings.platform)) and file.version == version:
+                yield replace(link, url=_with_the_login(link.url, index)), file
 
     def size_of(self, address: str) -> int:
         return self._servers.size_of(address)

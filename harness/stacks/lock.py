@@ -10,11 +10,9 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
 from harness.core import versions
-from harness.core.context import Context
 from harness.core.errors import HarnessError
 from harness.core.model.stack import Package
 from harness.stacks import solver, sources, uv
-from harness.stacks.index import Index
 
 # Dependencies are sometimes uploaded days or months after what needs them.
 _SLACK = timedelta(days=30)
@@ -30,21 +28,17 @@ class Need:
 
 
 @dataclass
-class Lock:
-    context: Context
-    index: Index
-    python: str
-    has_framework: bool
-    requirements: list[str] = field(default_factory=list)
-    overrides: dict[str, str] = field(default_factory=dict)
-    constraints: list[str] = field(default_factory=list)
-    provided: dict[str, str] = field(default_factory=dict)  # what conda has installed
+class Lock(solver.Question):
+    """A question that grows with each requirement, and its latest answer."""
+
+    has_framework: bool = False
     packages: dict[str, Package] = field(default_factory=dict)
-    # Preferences for packages that are not chosen yet.
-    preferred: dict[str, Package] = field(default_factory=dict)
-    options: Sequence[str] = ()  # pip's options, as in `Requirements`
     date: datetime | None = None
     left_open: set[str] = field(default_factory=set)  # as in `Stack`
+
+    @property
+    def releases(self) -> dict[str, str]:
+        return {name: package.version for name, package in self.packages.items()}
 
     def add(self, needs: Sequence[Need]) -> None:
         """Add requirements in order of date and resolve them.
@@ -95,15 +89,11 @@ class Lock:
     def _question(
         self, requirements: Sequence[str] = (), constraints: Sequence[str] = ()
     ) -> solver.Question:
-        chosen = {**self.preferred, **self.packages}
-        return solver.Question(
-            self.python,
-            [*self.requirements, *requirements],
-            [*self.constraints, *constraints],
-            self.overrides,
-            self.provided,
-            {name: package.version for name, package in chosen.items()},
-            self.options,
+        return replace(
+            self,
+            requirements=[*self.requirements, *requirements],
+            constraints=[*self.constraints, *constraints],
+            preferred=self.preferred | self.releases,
         )
 
     def _with_floors(self, question: solver.Question) -> solver.Question:
@@ -124,11 +114,11 @@ class Lock:
         for cutoff in (date + slack for slack in SLACKS) if date else ():
             try:
                 with contextlib.suppress(uv.NoSolution):
-                    return solver.solve(self.context, self.index, replace(question, cutoff=cutoff))
+                    return solver.solve(replace(question, cutoff=cutoff))
             except HarnessError as error:
                 if not sources.unreadable(error):
                     raise
-        return solver.solve(self.context, self.index, question)
+        return solver.solve(question)
 
 
 def _date_of(need: Need) -> datetime:

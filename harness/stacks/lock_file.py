@@ -129,13 +129,13 @@ def _stack(
     )
 
 
-def stack_for(context: Context, index: Index, request: StackRequest) -> Stack | None:
+def stack_for(index: Index, request: StackRequest) -> Stack | None:
     """Return the request's stack from its lock file, or None if the file has no entry for it.
 
     Raise `Impossible` if the entry says that no such stack exists, and `HarnessError` if the
     project's files or pins don't agree with the entry.
     """
-    lock = request.lock
+    lock, context = request.lock, index.context
     stack = lock and lock.stacks.get(_key(_asked(request, lock.folder)))
     if isinstance(stack, str):
         raise Impossible(stack)

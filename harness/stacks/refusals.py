@@ -10,12 +10,13 @@ from harness.stacks.frameworks import BY_NAME
 from harness.stacks.index import Project
 
 
-def no_common_python(project: Project, version: str, left: list[str], build: Build | None) -> str:
+def no_build(project: Project, version: str, left: list[str], build: Build | None = None) -> str:
+    """Say that a release has no file for any of the Pythons that are `left` to `build`."""
     pythons = ", ".join(sorted(left, key=versions.parse))
     offered = [v for v in project.releases() if any(project.files_for(v, p) for p in left)]
     nearest = versions.nearest(version, versions.in_range(">=0", offered))
     return (
-        f"{project.name} {version} has no build for Python {pythons}"
+        f"the package index has no {project.name} {version} for Python {pythons}"
         + (f", which this stack of {build} needs" if build else "")
         + (f". Nearest: {project.name} {nearest}" if nearest else "")
     )

@@ -72,11 +72,11 @@ def _prefer_dependencies_as_of_pins(
     date = _last(pins)
     if date and lock.date and date < lock.date:
         alone = Lock(
-            lock.context, lock.index, lock.python, bool(framework), provided=framework, date=date
+            lock.index, lock.python, provided=framework, has_framework=bool(framework), date=date
         )
         with contextlib.suppress(NoSolution, HarnessError):
             alone.add([Need(pin.requirement, date) for pin in pins])
-            lock.preferred = alone.packages
+            lock.preferred = alone.releases
 
 
 def _by_distance(req: ProjectRequirement, releases: Sequence[str]) -> list[str]:
@@ -127,7 +127,7 @@ class _Search:
         allowed = list(filter(req.allows, lock.index.project(req.name).releases(yanked=True)))
         if not allowed or req.name in lock.provided:
             return False
-        return not why_not_compiled(lock.context, lock.index, req.name, allowed[-1], self._series)
+        return not why_not_compiled(lock.index, req.name, allowed[-1], self._series)
 
     def _age(self, name: str) -> tuple[float, str]:
         project = self._lock.index.project(name)

@@ -17,8 +17,7 @@ from harness.core.model.scenario import Cell
 from harness.core.model.stack import Custom, Indexes, Stack, StackRequest
 from harness.scenario import axes
 from harness.stacks import outages, own_files, requirements, stack_cache, toolkit, uv
-from harness.stacks.channels import conda_forge, own_wheel
-from harness.stacks.channels.nightly import Nightlies
+from harness.stacks.channels import conda_forge, nightly, own_wheel
 from harness.stacks.frameworks import BY_NAME
 from harness.stacks.index import Index
 from harness.stacks.packages import release_of
@@ -33,7 +32,6 @@ class Resolver:
         self._context = context
         self.resolution = resolution or Resolution(context)
         self._index = Index(context, self.resolution)
-        self._nightlies = Nightlies(context, self._index)
         self._stacks: Once[StackRequest, Stack] = Once()
         self._others: Once[Indexes, Resolver] = Once()
         self._own_files = own_files.Watch()
@@ -44,9 +42,7 @@ class Resolver:
             return axes.named(axis).releases(lambda name: self._index.project(name).releases())
         if not nightly:
             return BY_NAME[axis].releases(self._index, self._context.settings.platform)
-        return (
-            self._nightlies.releases() if axis == "torch" else BY_NAME[axis].nightlies(self._index)
-        )
+        return BY_NAME[axis].nightlies(self._index)
 
     def resolve(self, request: StackRequest) -> Stack:
         """Return the request's stack.
@@ -107,7 +103,7 @@ class Resolver:
         """
         from harness.stacks import lock_file
 
-        stack = lock_file.stack_for(self._context, self._index, request)
+        stack = lock_file.stack_for(self._index, request)
         if stack:
             _log.debug("%s: taken from the lock file", stack.label)
         return stack or self.resolve(replace(request, lock=None))
@@ -161,13 +157,12 @@ class Resolver:
         request = replace(request, packages=packages)
         sha256 = sha256_of(wheel) if wheel else None
         path = stack_cache.path_of(self._context.settings, request, sha256, index.own)
-        stack = stack_cache.current(self._context, index, path)
+        stack = stack_cache.current(index, path)
         if stack is None:
             # Imported late, since most runs lock nothing.
             from harness.stacks.chooser import Chooser
 
-            chooser = Chooser(self._context, index, self._nightlies, self.resolve)
-            first = chooser.first_that_locks(request, wheel)
+            first = Chooser(index, self.resolve).first_that_locks(request, wheel)
             stack = self._with_indirect_torch(request, first)
             stack = replace(stack, left_open=tuple(sorted({*first.left_open, *stack.left_open})))
             stack_cache.add(index, path, stack)
@@ -208,7 +203,7 @@ class Resolver:
         If that fails and a companion is required, try earlier nights: the torchvision for the
         newest torch may only come out a night later.
         """
-        newest, *earlier = self._nightlies.recent(request)
+        newest, *earlier = nightly.recent(self._index, request)
         try:
             return self.resolve(replace(request, release=newest))
         except Impossible:

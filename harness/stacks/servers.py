@@ -152,7 +152,7 @@ class Servers:
     def _get(
         self, url: str, failure: str, read: _Reader[T], briefly: bool = False, **options: Any
     ) -> T:
-        """Request `url` and read the response. If every try fails, raise `failure` with its cause."""
+        """Request `url` and read the response. `failure` begins the message of any error."""
 
         def once(client: requests.Session) -> T:
             timeout = web.timeout(briefly=briefly)

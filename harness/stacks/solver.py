@@ -11,7 +11,7 @@ whatever is published while the run lasts. Both are corrected to what the run sa
 
 import contextlib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timezone
 from functools import partial
@@ -23,7 +23,6 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from harness.core import versions
-from harness.core.context import Context
 from harness.core.errors import HarnessError
 from harness.core.files import sha256_of
 from harness.core.model.stack import Package
@@ -38,14 +37,15 @@ _BUILD_TOOLS = ("setuptools", "wheel")
 _UNLISTED = re.compile(r"there are no versions of ([\w.-]+)")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Question:
+    index: Index
     python: str
-    requirements: Sequence[str]
-    constraints: Sequence[str] = ()
-    overrides: Mapping[str, str] = field(default_factory=dict)
-    provided: Mapping[str, str] = field(default_factory=dict)
-    preferred: Mapping[str, str] = field(default_factory=dict)
+    requirements: list[str] = field(default_factory=list)
+    constraints: list[str] = field(default_factory=list)
+    overrides: dict[str, str] = field(default_factory=dict)
+    provided: dict[str, str] = field(default_factory=dict)  # what conda has installed
+    preferred: dict[str, str] = field(default_factory=dict)
     options: Sequence[str] = ()  # pip's options, as in `Requirements`
     cutoff: datetime | None = None
     is_check_only: bool = False  # only checks whether a solution exists
@@ -57,20 +57,20 @@ class Answer:
     left_open: frozenset[str]  # packages whose next release may change this answer
 
 
-def solve(context: Context, index: Index, question: Question) -> Answer:
+def solve(question: Question) -> Answer:
     """Return the packages that meet the question's requirements, or raise `uv.NoSolution`."""
     if "--prefer-binary" in question.options:
         wheels_only = replace(question, options=[*question.options, "--only-binary=:all:"])
         with contextlib.suppress(uv.NoSolution):
-            return _Solver(context, index, wheels_only).answer()
-    return _Solver(context, index, question).answer()
+            return _Solver(wheels_only).answer()
+    return _Solver(question).answer()
 
 
 class _Solver:
-    def __init__(self, context: Context, index: Index, question: Question) -> None:
-        self._context, self._index, self._question = context, index, question
+    def __init__(self, question: Question) -> None:
+        self._index, self._question = question.index, question
         self._series = versions.leading(question.python, 2)
-        self._reads_sources = False
+        self._interpreter: Path | None = None  # set once a build script has to run
         self._wheels_only = set(sources.NEVER_COMPILED)
         # The exceptions to `--only-binary :all:`. They are not passed to uv as `--no-binary`, since
         # uv would then ignore their wheels.
@@ -128,7 +128,7 @@ class _Solver:
         limits = (self._index.project(name).as_of(date) for name, date in self._cutoffs.items())
         ask = partial(
             uv.resolve,
-            self._context,
+            self._index.context,
             requirements=list(question.requirements),
             python=question.python,
             options=options,
@@ -137,10 +137,7 @@ class _Solver:
             provided=question.provided,
             prefer={**question.preferred, **self._named_wheels(), **self._yanked},
             env=self._index.uv_environment(),
-            # An old setup.py runs only on a Python of its time.
-            interpreter=conda.interpreter(self._context, question.python)
-            if self._reads_sources
-            else None,
+            interpreter=self._interpreter,
         )
         key = repr((ask.keywords, self._is_open))
         return self._index.solutions.get(key, lambda: self._solve_with_run_snapshot(ask))
@@ -268,8 +265,9 @@ class _Solver:
         is_own = version in self._index.own_project(name).releases()
         if not is_own and (self._use_its_late_wheel(name, version) or self._refuse(name, version)):
             return True
-        if not self._reads_sources:
-            self._reads_sources = True
+        if not self._interpreter:
+            # An old setup.py runs only on a Python of its time.
+            self._interpreter = conda.interpreter(self._index.context, self._question.python)
             if cutoff := self._question.cutoff:
                 self._cutoffs = dict.fromkeys(_BUILD_TOOLS, cutoff) | self._cutoffs
             return True
@@ -299,7 +297,7 @@ class _Solver:
             return True
         if self._index.project(name).files_for(version, self._series):
             return False
-        why = sources.why_not_compiled(self._context, self._index, name, version, self._series)
+        why = sources.why_not_compiled(self._index, name, version, self._series)
         if why:
             self._wheels_only.add(name)
             self._refusals[name] = why

@@ -2,7 +2,6 @@
 
 import re
 
-from harness.core.context import Context
 from harness.core.errors import HarnessError
 from harness.stacks import conda, uv
 from harness.stacks.index import Index
@@ -19,9 +18,7 @@ def unreadable(error: HarnessError) -> tuple[str, str] | None:
     return (found[1], found[2]) if found and not uv.is_download_failure(error.log) else None
 
 
-def why_not_compiled(
-    context: Context, index: Index, name: str, version: str, python: str
-) -> str | None:
+def why_not_compiled(index: Index, name: str, version: str, python: str) -> str | None:
     """Return why a release can't be compiled for a Python series, or None if it can.
 
     Only compiling the release shows that it can, so this may take a while.
@@ -33,10 +30,10 @@ def why_not_compiled(
         return f"{lacks}, and is too large to compile"
 
     def try_to_compile() -> str | None:
-        interpreter = conda.interpreter(context, python)
+        interpreter = conda.interpreter(index.context, python)
         options = [f"--only-binary={each}" for each in NEVER_COMPILED]
-        with context.progress.doing(f"Compiling {name} {version} for Python {python}"):
-            builds = uv.installs(context, f"{name}==={version}", interpreter, options)
+        with index.context.progress.doing(f"Compiling {name} {version} for Python {python}"):
+            builds = uv.installs(index.context, f"{name}==={version}", interpreter, options)
         return None if builds else f"{lacks}, and its source does not compile here"
 
     return index.compile_results.get((name, version, python), try_to_compile)

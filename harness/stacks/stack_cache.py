@@ -10,7 +10,6 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from harness.core.context import Context
 from harness.core.errors import HarnessError
 from harness.core.files import digest
 from harness.core.model.stack import Stack, StackRequest
@@ -55,7 +54,7 @@ def read(path: Path) -> Stack | None:
     return next((each.stack for each in _history(path)), None)
 
 
-def current(context: Context, index: Index, path: Path) -> Stack | None:
+def current(index: Index, path: Path) -> Stack | None:
     """Return the cached stack that resolving would give this run, or None.
 
     If the index is unreachable, fall back on the newest cached stack.
@@ -72,7 +71,7 @@ def current(context: Context, index: Index, path: Path) -> Stack | None:
     if failures and not found:
         found = history[0]
         age = age_text(time.time() - found.time)
-        context.progress.say_once(f"{failures[0]}; using a stack that was resolved {age}")
+        index.context.progress.say_once(f"{failures[0]}; using a stack that was resolved {age}")
     if not found:
         return None
     if (differing := _record_choices(index, found)) and failures:

@@ -143,7 +143,9 @@ def test_the_python_is_one_that_every_package_supports(cli, index):
     assert cli.plan(requires=["old<2"]).cell["stack"]["python"].startswith("3.7.")
     cell = cli.plan(matrix={"packages.old": "1.0.0", "python": "3.11"}).cell
     assert cell["verdict"] == "impossible"
-    assert cell["reason"] == "old 1.0.0 has no build for Python 3.11. Nearest: old 2.0.0"
+    assert (
+        cell["reason"] == "the package index has no old 1.0.0 for Python 3.11. Nearest: old 2.0.0"
+    )
 
 
 def test_an_axis_does_not_override_what_another_package_needs(cli, releases):

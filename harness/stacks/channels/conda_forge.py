@@ -9,10 +9,9 @@ from datetime import datetime
 
 from harness.catalog.builds import CONDA_FORGE, OLDEST_PYTHON, Build
 from harness.core import versions
-from harness.core.context import Context
 from harness.core.model.stack import StackRequest
 from harness.stacks import conda, cuda_libraries
-from harness.stacks.frameworks.base import Framework
+from harness.stacks.frameworks.base import Framework, for_cuda
 from harness.stacks.index import Index
 from harness.stacks.lock import SLACKS
 from harness.stacks.uv import NoSolution
@@ -45,7 +44,7 @@ def releases(index: Index, framework: Framework) -> set[str]:
 def builds(index: Index, framework: Framework, request: StackRequest) -> list[Build]:
     """Return the builds of the requested release and CUDA, newest CUDA first.
 
-    Raise `NoSolution` if there are none.
+    Raise `NoSolution` or `Impossible` if there are none.
     """
     name, package, release = framework.name, framework.conda_package, request.release or ""
     offered = _files(index, package) if package else {}
@@ -67,16 +66,8 @@ def builds(index: Index, framework: Framework, request: StackRequest) -> list[Bu
         if versions.parse(version) == versions.parse(release)
     ]
     found.sort(key=lambda build: versions.parse(build.cuda or "0"), reverse=True)
-    if fitting := [
-        b for b in found if not request.cuda or versions.fits(request.cuda, b.cuda or "")
-    ]:
-        return fitting
     if found:
-        cudas = [build.cuda or "" for build in reversed(found)]
-        raise NoSolution(
-            f"conda-forge has {name} {release} only for CUDA {', '.join(cudas)}. Nearest: {name} "
-            f"{release}, CUDA {versions.nearest(request.cuda or '', cudas)} (conda-forge)"
-        )
+        return for_cuda(found, request.cuda)
     why = f"conda-forge has no CUDA build of {name} {release}"
     nearest = versions.nearest(release, {version for version, _ in offered})
     if request.channel != CONDA_FORGE:
@@ -96,12 +87,7 @@ def date(index: Index, build: Build, python: str) -> datetime | None:
 
 
 def solve(
-    context: Context,
-    index: Index,
-    build: Build,
-    python: str,
-    wanted_cudnn: str | None,
-    extra: Iterable[str],
+    index: Index, build: Build, python: str, wanted_cudnn: str | None, extra: Iterable[str]
 ) -> conda.Packages:
     """Return the conda packages that install this build, or raise `NoSolution`.
 
@@ -117,7 +103,7 @@ def solve(
     ]
     built = date(index, build, versions.leading(python, 2))
     dated = [conda.Variant(before=built + slack) for slack in SLACKS] if built else []
-    found = conda.solve(context, specs, variants=[*dated, conda.Variant()])
+    found = conda.solve(index.context, specs, variants=[*dated, conda.Variant()])
     if not found:
         others = ", ".join(specs[3:])
         raise NoSolution(
@@ -125,4 +111,4 @@ def solve(
             + (f" with {others}" if others else "")
         )
     prefer = tuple(package for package in found if not _SYSTEM_LIBRARY.match(package.name))
-    return cuda_libraries.with_cudnn(context, index, specs, prefer, build, wanted_cudnn)
+    return cuda_libraries.with_cudnn(index, specs, prefer, build, wanted_cudnn)

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from packaging.utils import parse_wheel_filename
 
-from harness.catalog.builds import Build
+from harness.catalog.builds import PYTHONS, Build
 from harness.core.context import Context
 from harness.core.errors import HarnessError, Impossible
 from harness.core.model.stack import StackRequest
@@ -26,7 +26,7 @@ def file_of(context: Context, wheel: str) -> Path:
     return downloads.fetch(context, wheel, [expected] if expected else [])
 
 
-def build_of(request: StackRequest, file: Path, pythons: tuple[str, ...]) -> Build:
+def build_of(request: StackRequest, file: Path) -> Build:
     """Describe the user's wheel as a `Build`, or raise `Impossible` if it can't meet the request.
 
     CUDA comes from conda-forge only if the cell names a CUDA version and the wheel brings none.
@@ -37,7 +37,7 @@ def build_of(request: StackRequest, file: Path, pythons: tuple[str, ...]) -> Bui
             f"{file.name} is on no channel. Nearest: the same cell with `channel` left out"
         )
     name, version, _, _ = parse_wheel_filename(file.name)
-    fitting = tuple(p for p in pythons if wheel_fits(file.name, request.platform, p))
+    fitting = tuple(p for p in PYTHONS if wheel_fits(file.name, request.platform, p))
     if not fitting:
         raise Impossible(
             f"{file.name} is not for Python 3.6 or later on Linux {request.platform}. "

@@ -45,7 +45,6 @@ def root(context: Context) -> str:
 class Folder:
     """The folder of PyTorch's index that holds one build of torch, for one Python series."""
 
-    context: Context
     index: Index
     build: Build
     python: str
@@ -105,14 +104,14 @@ class Folder:
 
     @property
     def _address(self) -> str:
-        return self.build.index or f"{root(self.context)}/{self._variant}"
+        return self.build.index or f"{root(self.index.context)}/{self._variant}"
 
     def _releases_for(self, requirements: Sequence[str]) -> dict[str, str]:
-        env = self.context.settings.installer_environment()
+        env = self.index.context.settings.installer_environment()
         env |= {"UV_INDEX": " ".join(self.index.addresses), "UV_DEFAULT_INDEX": self._address}
         options = ["--only-binary=:all:", "--index-strategy=unsafe-first-match"]
         options += [f"--refresh-package={name}" for name in COMPANIONS]
-        return uv.releases_for(self.context, requirements, self.python, options, env)
+        return uv.releases_for(self.index.context, requirements, self.python, options, env)
 
 
 @contextlib.contextmanager

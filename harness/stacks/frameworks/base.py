@@ -77,3 +77,14 @@ class Framework:
             f"the package index has no {package} {release}. Nearest: "
             + (f"{self.name} {nearest}" if nearest else "an index that has it")
         )
+
+
+def for_cuda(builds: list[Build], cuda: str | None) -> list[Build]:
+    """Return those of a release's builds that fit a CUDA version, or raise `Impossible`."""
+    if fitting := [b for b in builds if not cuda or versions.fits(cuda, b.cuda or "")]:
+        return fitting
+    build, cudas = builds[0], [each.cuda or "" for each in reversed(builds)]
+    raise Impossible(
+        f"{build.channel} has {build} only for CUDA {', '.join(cudas)}. "
+        f"Nearest: {build}, CUDA {versions.nearest(cuda or '', cudas)} ({build.channel})"
+    )

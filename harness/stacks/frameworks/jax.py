@@ -1,7 +1,6 @@
 """Lists JAX's builds. CUDA support is a plugin, on NVIDIA's wheels or conda-forge's libraries."""
 
 from dataclasses import replace
-from functools import cache
 
 from harness.catalog import tables
 from harness.catalog.builds import PYTHONS, Build
@@ -11,14 +10,8 @@ from harness.core.model.stack import StackRequest
 from harness.stacks.frameworks.base import Framework
 from harness.stacks.index import Index
 
-
-@cache
-def _plugins() -> list[dict[str, str]]:
-    """Return the rows of the table of JAX's CUDA plugins, oldest first.
-
-    A row applies from its release until the next row for the same CUDA.
-    """
-    return tables.rows("jax_builds")
+# JAX's CUDA plugins, oldest first. A row applies from its release until the next for its CUDA.
+_PLUGINS = "jax_builds"
 
 
 class Jax(Framework):
@@ -32,11 +25,12 @@ class Jax(Framework):
     def wheels(self, index: Index, request: StackRequest) -> list[Build]:
         plain = self._base_build(index, request)
         release = versions.parse(plain.release)
-        rows = {r["cuda"]: r for r in _plugins() if versions.parse(r["first"]) <= release}
+        plugins = tables.rows(_PLUGINS)
+        rows = {r["cuda"]: r for r in plugins if versions.parse(r["first"]) <= release}
         if not rows:
             raise Impossible(
                 f"{plain} has no wheels for CUDA on the package index. "
-                f"Nearest: jax {_plugins()[0]['first']} (pypi)"
+                f"Nearest: jax {plugins[0]['first']} (pypi)"
             )
         major = versions.leading(request.cuda or min(rows), 1)
         row = rows.get(major)
@@ -65,7 +59,8 @@ class Jax(Framework):
 
     def cpu_wheels(self, index: Index, request: StackRequest) -> list[Build]:
         plain = self._base_build(index, request)
-        has_plugin = versions.parse(plain.release) >= versions.parse(_plugins()[0]["first"])
+        first = tables.rows(_PLUGINS)[0]["first"]
+        has_plugin = versions.parse(plain.release) >= versions.parse(first)
         return [] if has_plugin else [replace(plain, needs=(f"jax[cpu]=={plain.version}",))]
 
     def conda_needs(self, release: str) -> list[str]:

@@ -4,10 +4,9 @@ from dataclasses import replace
 
 from harness.catalog import tables
 from harness.catalog.builds import Build
-from harness.core import versions
 from harness.core.errors import Impossible
 from harness.core.model.stack import StackRequest
-from harness.stacks.frameworks.base import Framework
+from harness.stacks.frameworks.base import Framework, for_cuda
 from harness.stacks.index import Index
 
 
@@ -31,18 +30,9 @@ class Nnabla(Framework):
             for row in reversed(tables.rows("nnabla_builds"))
             if plain.version in index.project(row["package"]).releases(yanked=True)
         ]
-        fitting = [
-            b for b in builds if not request.cuda or versions.fits(request.cuda, b.cuda or "")
-        ]
-        if fitting:
-            return fitting
-        cudas = [build.cuda or "" for build in reversed(builds)]
-        if not cudas:
+        if not builds:
             raise Impossible(f"{plain} has no CUDA extension. Nearest: {plain}, with no `cuda`")
-        raise Impossible(
-            f"{plain} has no extension for CUDA {request.cuda}, only for {', '.join(cudas)}. "
-            f"Nearest: {plain}, CUDA {versions.nearest(request.cuda or '', cudas)} (pypi)"
-        )
+        return for_cuda(builds, request.cuda)
 
     def cpu_wheels(self, index: Index, request: StackRequest) -> list[Build]:
         return [self.on_index(index, request)]

@@ -4,7 +4,6 @@ From 2.14 an extra installs CUDA's wheels. Before that, CUDA's libraries come fr
 """
 
 from dataclasses import replace
-from functools import cache
 
 from harness.catalog import tables
 from harness.catalog.builds import Build
@@ -13,12 +12,6 @@ from harness.core.errors import Impossible
 from harness.core.model.stack import Stack, StackRequest
 from harness.stacks.frameworks.base import Framework
 from harness.stacks.index import Index
-
-
-@cache
-def _tested() -> list[dict[str, str]]:
-    """Return the catalog's CUDA and cuDNN versions for each TensorFlow series, oldest first."""
-    return tables.rows("tensorflow_builds")
 
 
 class TensorFlow(Framework):
@@ -32,8 +25,8 @@ class TensorFlow(Framework):
     def wheels(self, index: Index, request: StackRequest) -> list[Build]:
         release = request.release or ""
         series = versions.parse(versions.leading(release, 2))
-        rows = [row for row in _tested() if versions.parse(row["series"]) <= series]
-        row = rows[-1] if rows else _tested()[0]
+        oldest, *later = tables.rows("tensorflow_builds")
+        row = next((r for r in reversed(later) if versions.parse(r["series"]) <= series), oldest)
         package = self.nightly_package if versions.night_of(release) else row["package"]
         plain = self.on_index(index, request, package)
         extra = f"{package}[{row['extra']}]=={plain.version}"

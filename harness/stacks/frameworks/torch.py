@@ -1,11 +1,11 @@
 """Lists torch's builds. Its wheels include CUDA and cuDNN, or depend on their wheels."""
 
 from harness.catalog import torch as catalog
-from harness.catalog import torch_conda_forge
 from harness.catalog.builds import CONDA_FORGE, Build
 from harness.core import versions
 from harness.core.errors import HarnessError, Impossible
 from harness.core.model.stack import Stack, StackRequest
+from harness.stacks.channels import nightly
 from harness.stacks.frameworks.base import Framework
 from harness.stacks.index import Index
 
@@ -19,9 +19,8 @@ def _only_conda_forge_has_its_cuda(request: StackRequest) -> bool:
     if request.channel or not cuda:
         return False
     in_wheels = any(versions.fits(cuda, build.cuda or "0") for build in catalog.builds()[release])
-    return not in_wheels and torch_conda_forge.may_have(
-        release, StackRequest(request.platform, cuda=cuda)
-    )
+    for_this_cuda = StackRequest(request.platform, release=release, cuda=cuda)
+    return not in_wheels and catalog.conda_forge_may_have(for_this_cuda)
 
 
 class Torch(Framework):
@@ -38,6 +37,9 @@ class Torch(Framework):
                 raise
             return list(catalog.builds())
 
+    def nightlies(self, index: Index) -> list[str]:
+        return nightly.releases(index)
+
     def refuse_offline(self, request: StackRequest) -> None:
         release = request.release or ""
         if not in_catalog(request):
@@ -45,7 +47,7 @@ class Torch(Framework):
         if request.channel in (None, CONDA_FORGE) and self.may_be_on_conda_forge(request):
             return
         if request.channel == CONDA_FORGE or _only_conda_forge_has_its_cuda(request):
-            raise Impossible(torch_conda_forge.refusal(release, request))
+            raise Impossible(catalog.why_not_on_conda_forge(request))
         catalog.matching(release, request)
 
     def wheels(self, index: Index, request: StackRequest) -> list[Build]:
@@ -74,10 +76,9 @@ class Torch(Framework):
         return builds
 
     def may_be_on_conda_forge(self, request: StackRequest) -> bool:
-        release = request.release or ""
-        if "+" in release:
+        if "+" in (request.release or ""):
             return False
-        return request.platform != catalog.PLATFORM or torch_conda_forge.may_have(release, request)
+        return request.platform != catalog.PLATFORM or catalog.conda_forge_may_have(request)
 
     def conda_needs(self, release: str) -> list[str]:
         # Releases before 2.2 import pkg_resources, which later setuptools lack.

@@ -49,8 +49,8 @@ def _build_of(row: dict[str, str]) -> Build:
         pythons=tuple(versions.in_range(f">={OLDEST_PYTHON}", row["pythons"].split())),
         cudnn=tables.known(row["cudnn"]),
         cudnn_link=cast(CudnnLink, row["cudnn_link"]),
-        sass=tables.known_list(row.get("sass", tables.UNKNOWN)),
-        ptx=tables.known_list(row.get("ptx", tables.UNKNOWN)),
+        sass=tables.known_list(row["sass"]),
+        ptx=tables.known_list(row["ptx"]),
         provenance=tables.provenance(row),
     )
 

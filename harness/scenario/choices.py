@@ -31,7 +31,7 @@ class ChoiceReader:
         self.names: dict[str, str] = {}  # the matrix's axes, keyed by `axes.identity`
 
     def matrix(self, data: Mapping[str, Any]) -> Matrix:
-        special, rest = self._split(("matrix",), data, ("exclude", "include"))
+        special, rest = _split(data, ("exclude", "include"))
         product = self._choice(("matrix",), rest, defines=True)
         entries = list(self._entries(special, "include"))
         include = [self._choice(*each, defines=True) for each in entries]
@@ -46,7 +46,7 @@ class ChoiceReader:
         return Matrix(product, tuple(exclude), tuple(include))
 
     def expectation(self, location: Location, data: Mapping[str, Any]) -> Expectation:
-        special, rest = self._split(location, data, ("verdict",))
+        special, rest = _split(data, ("verdict",))
         words, verdicts = listed(special.get("verdict") or []), None
         if not words:
             self.document.complain(location, "this rule has no verdict; add `verdict: passed`")
@@ -66,17 +66,6 @@ class ChoiceReader:
                     location, f"a reference is one cell; give `{axis}` one value"
                 )
         return {axis: given[0] for axis, given in values.items() if given}
-
-    def _split(
-        self, location: Location, data: Mapping[str, Any], keys: tuple[str, ...]
-    ) -> tuple[dict[str, Any], dict[str, Any]]:
-        special: dict[str, Any] = {}
-        for key, value in data.items():
-            if fold(key) in special:
-                self.document.complain((*location, key), f"repeated key `{key}`; keep one")
-            if fold(key) in keys:
-                special[fold(key)] = value
-        return special, {key: value for key, value in data.items() if fold(key) not in keys}
 
     def _entries(self, special: Mapping[str, Any], key: str) -> Iterator[tuple[Location, Any]]:
         for number, entry in enumerate(listed(special.get(key) or [])):
@@ -123,12 +112,7 @@ class ChoiceReader:
         axis = axes.axis_name(written)
         if defines:
             return self.names.setdefault(axes.identity(axis), axis)
-        if axis in also:
-            return axis
-        if axes.identity(axis) not in self.names:
-            fix = likely_fix(axis, self.names.values()) if self.names else "add it there"
-            raise ValueError(f"the matrix has no axis `{axis}`; {fix}")
-        return self.names[axes.identity(axis)]
+        return axis if axis in also else axes.among(axis, self.names.values())
 
     def _values(self, location: Location, axis: str, given: object) -> Iterator[str | None]:
         for number, value in enumerate(listed(given)):
@@ -138,6 +122,12 @@ class ChoiceReader:
                 yield read
             except ValueError as error:
                 self.document.complain((*location, number), str(error))
+
+
+def _split(data: Mapping[str, Any], keys: tuple[str, ...]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the entries under these keys, in any spelling, and then the other entries."""
+    special = {fold(key): value for key, value in data.items() if fold(key) in keys}
+    return special, {key: value for key, value in data.items() if fold(key) not in keys}
 
 
 def _flattened(location: Location, data: Mapping[str, Any]) -> Iterator[tuple[Location, str, Any]]:

@@ -133,19 +133,20 @@ def _section(model: type[schema.Section]) -> Shape:
 
 def _of_type(hint: Any) -> Shape:
     origin, arguments = get_origin(hint), get_args(hint)
-    if hint == schema.Seconds:
-        units = _any_case(("s", "m", "min", "h"))
-        return _matching(f"{_NUMBER} ?({units})?", exclusiveMinimum=0)
-    if hint == schema.Size:
-        return _matching("[0-9.]+ ?([KkMmGgTt][Ii]?)?[Bb]?", minimum=1 << 16)
-    if hint == schema.Limit:
-        return _matching(f"-?{_NUMBER} *[Xx\u00d7]?")
-    if hint == schema.Tolerance:
-        return _matching(_NUMBER, minimum=0)
-    if hint == schema.Count:
-        return _matching(_NUMBER, "integer", minimum=1)
-    if hint == schema.Filled:
-        return _scalar(minLength=1)
+    units = _any_case(("s", "m", "min", "h"))
+    simple: dict[object, Shape] = {
+        schema.Seconds: _matching(f"{_NUMBER} ?({units})?", exclusiveMinimum=0),
+        schema.Size: _matching("[0-9.]+ ?([KkMmGgTt][Ii]?)?[Bb]?", minimum=1 << 16),
+        schema.Limit: _matching(f"-?{_NUMBER} *[Xx\u00d7]?"),
+        schema.Tolerance: _matching(_NUMBER, minimum=0),
+        schema.Count: _matching(_NUMBER, "integer", minimum=1),
+        schema.Filled: _scalar(minLength=1),
+        schema.FailureSection: _ref("failure"),
+        bool: _boolean(),
+        str: _scalar(),
+    }
+    if hint in simple:
+        return simple[hint]
     if origin is Annotated:
         return _of_type(arguments[0])
     if origin in (Union, UnionType):
@@ -153,14 +154,8 @@ def _of_type(hint: Any) -> Shape:
         return _of_type(only)
     if origin is list:
         return _one_or_more(_of_type(arguments[0]))
-    if hint is schema.FailureSection:
-        return _ref("failure")
     if origin is None and issubclass(hint, schema.Section):
         return _section(hint)
-    if hint is bool:
-        return _boolean()
-    if hint is str:
-        return _scalar()
     raise TypeError(f"no JSON Schema for {hint}; add one to _of_type or _of_key")
 
 

@@ -22,7 +22,7 @@ from harness.core.serialization import deserialize
 from harness.core.text import likely_fix, one_line
 from harness.scenario import axes, matrix, notebook, pitfalls, project, schema
 from harness.scenario.choices import ChoiceReader
-from harness.scenario.document import Document, fold, read
+from harness.scenario.document import Document, Node, fold, read
 from harness.scenario.mounts import check_targets, read_mounts
 from harness.scenario.requirements import read_requirements
 from harness.scenario.sources import add_code
@@ -149,15 +149,14 @@ def _check_parameters(choices: ChoiceReader, scenario: Scenario) -> None:
             choices.document.complain(("build", number), problem)
     known = [axis for axis in choices.names.values() if axis.startswith("params.")]
     for number, word in enumerate(scenario.command if scenario.is_command else ()):
-        for axis in (f"params.{name}" for name in PARAMETER.findall(word)):
-            if axes.identity(axis) not in choices.names:
-                fix = likely_fix(axis, known) if known else "add it under `matrix`"
-                choices.document.complain(("command", number), f"the matrix has no `{axis}`; {fix}")
-            elif scenario.matrix.axes.values and not any(
-                axes.identity(each) == axes.identity(axis) for each in scenario.matrix.axes.values
-            ):
-                problem = f"only `include` entries have `{axis}`; give the matrix a value too"
-                choices.document.complain(("command", number), problem)
+        for name in PARAMETER.findall(word):
+            try:
+                axis = axes.among(f"params.{name}", known)
+                if scenario.matrix.axes.values and axis not in scenario.matrix.axes.values:
+                    problem = f"only `include` entries have `{axis}`; give the matrix a value too"
+                    choices.document.complain(("command", number), problem)
+            except ValueError as error:
+                choices.document.complain(("command", number), str(error))
 
 
 def _metric(
@@ -199,16 +198,14 @@ def _check_keys(document: Document) -> schema.ScenarioFile:
 
     Loading can then go on, so that problems under the valid keys are reported at the same time.
     """
+    _check_spellings(document, document.root)
     data = document.root.plain() or {}
     try:
         return deserialize(schema.ScenarioFile, data)
     except ValidationError as error:
         invalid = set()
         for problem in error.errors():
-            location = tuple(
-                step.removeprefix(schema.REPEATED) if isinstance(step, str) else step
-                for step in problem["loc"]
-            )
+            location = problem["loc"]
             document.complain(location, _error_message(problem))
             invalid.add(fold(str(location[0])) if location else None)
     if invalid & {None, "schema", "matrix"}:
@@ -216,6 +213,21 @@ def _check_keys(document: Document) -> schema.ScenarioFile:
     return deserialize(
         schema.ScenarioFile, {key: value for key, value in data.items() if fold(key) not in invalid}
     )
+
+
+def _check_spellings(document: Document, node: Node) -> None:
+    """Report each key that repeats another in a different spelling, as `Timeout` does `timeout`.
+
+    Names that the user chooses, such as those of variables, may differ only in case.
+    """
+    for entry in node.value if isinstance(node.value, list) else ():
+        _check_spellings(document, entry)
+    first: dict[str, str] = {}
+    for key, child in node.value.items() if isinstance(node.value, dict) else ():
+        if "." not in key and first.setdefault(fold(key), key) != key:
+            document.problems.append((child.line, f"repeated key `{key}`; keep one"))
+        if fold(key) not in (*axes.GROUPS, "metrics"):
+            _check_spellings(document, child)
 
 
 def _error_message(problem: Any) -> str:
@@ -236,8 +248,6 @@ def _error_message(problem: Any) -> str:
 
 def _unknown_key(keys: list[str]) -> str:
     *parents, key = keys
-    if key.startswith(schema.REPEATED):
-        return f"repeated key `{key.removeprefix(schema.REPEATED)}`; keep one"
     if not parents and key in (*axes.SINGLE, "packages", "params", "include", "exclude"):
         return f"unknown key `{key}` here; indent it under `matrix`"
     if not parents and key in schema.FailureSection.key_names():

@@ -11,7 +11,7 @@ from harness.core import versions
 from harness.core.errors import BadInput
 from harness.core.model.axes import Axes
 from harness.core.model.scenario import Cell, Choice, Matrix
-from harness.core.text import axes_text, likely_fix
+from harness.core.text import axes_text
 from harness.scenario import axes
 
 MAX_CELLS = 100_000
@@ -136,9 +136,9 @@ def only(cells: Sequence[Cell], conditions: Sequence[str], releases: Releases) -
 
     Raise `BadInput` for a value that fits none of the cells, since it would test nothing.
     """
-    present = {axes.identity(axis): axis for cell in cells for axis in cell.axes}
-    if any(axes.cuda_in_torch(cell.axes.get("torch")) for cell in cells):
-        present["cuda"] = "cuda"
+    present = list(dict.fromkeys(axis for cell in cells for axis in cell.axes))
+    if any(axes.cuda_in_torch(cell.axes.get("torch")) for cell in cells) and "cuda" not in present:
+        present.append("cuda")
 
     def refusal(problem: str, choice: Choice) -> BadInput:
         return BadInput(problem + axes.nearest(choice, [cell.axes for cell in cells]))
@@ -146,7 +146,8 @@ def only(cells: Sequence[Cell], conditions: Sequence[str], releases: Releases) -
     wanted: dict[str, tuple[str | None, ...]] = {}
     for condition in conditions:
         try:
-            axis, values = _read_matrix_condition(condition, present)
+            written, values = read_condition(condition)
+            axis = axes.among(written, present)
         except ValueError as error:
             raise BadInput(f"--only {condition}: {error}") from error
         # `null` is one value with two readings: an unset variable, or that text.
@@ -159,15 +160,6 @@ def only(cells: Sequence[Cell], conditions: Sequence[str], releases: Releases) -
     if not kept:
         raise refusal("--only leaves no cell, since none has all of its values.", Choice(wanted))
     return kept
-
-
-def _read_matrix_condition(condition: str, present: dict[str, str]) -> tuple[str, list[str | None]]:
-    written, values = read_condition(condition)
-    axis = present.get(axes.identity(written))
-    if axis is None:
-        fix = likely_fix(written, present.values()) if present else "it has none"
-        raise ValueError(f"the matrix has no axis `{written}`; {fix}")
-    return axis, values
 
 
 def read_condition(condition: str) -> tuple[str, list[str | None]]:

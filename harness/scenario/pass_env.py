@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
-from harness.core.model.axes import variable_of
 from harness.core.model.scenario import Scenario
 
 # Each attempt sets these variables itself, so the caller's values are never passed.
@@ -31,11 +30,7 @@ def names(scenario: Scenario, *, by_any_wildcard: bool = True) -> tuple[str, ...
 
 def notices(scenario: Scenario) -> Iterator[str]:
     """Yield a notice for each variable that `pass_env` asks for but the code won't get."""
-    on_axes = {
-        variable_of(axis)
-        for choice in (scenario.matrix.axes, *scenario.matrix.include)
-        for axis in choice.values
-    }
+    choices = (scenario.matrix.axes, *scenario.matrix.include)
     for pattern in (each for each in scenario.pass_env if each.strip("*")):
         fitting = _fitting(pattern)
         if not fitting:
@@ -44,7 +39,7 @@ def notices(scenario: Scenario) -> Iterator[str]:
         for name in fitting:
             if why := _why_not(scenario, name):
                 yield f"{name} is not passed on: {why}."
-            elif name in on_axes:
+            elif any(f"env.{name}" in choice.values for choice in choices):
                 yield f"{name} is not passed on to the cells that have a value on `env.{name}`."
 
 

@@ -40,7 +40,7 @@ _INDEXES = ("index-url", "extra-index-url")
 _FLAGS = ("no-index", "pre", "prefer-binary")
 _WITH_VALUES = (*_SHORT.values(), *_INDEXES, "hash", "trusted-host", "only-binary", "no-binary")
 # These options control how pip installs, which the harness decides, so they are ignored.
-_IGNORED_FLAGS = ("require-hashes", "no-deps", "no-cache-dir")
+_IGNORED_FLAGS = ("require-hashes", "no-deps", "no-cache-dir", "upgrade")
 _IGNORED_OPTIONS = (
     *("use-feature", "index-strategy", "config-settings"),
     *("global-option", "install-option"),
@@ -353,13 +353,11 @@ def _options(text: str) -> Iterator[tuple[str, str]]:
         name, _, value = word[2:].partition("=")
         if not word.startswith("--"):
             name, value = _SHORT.get(word[1:2], "") if word.startswith("-") else "", word[2:]
-        if name in _IGNORED_FLAGS or word in ("-U", "--upgrade"):
-            continue
-        if name in _FLAGS:
+        if name in (*_FLAGS, *_IGNORED_FLAGS) or word == "-U":
             yield name, ""
-            continue
-        if name not in (*_WITH_VALUES, *_IGNORED_OPTIONS):
+        elif name not in (*_WITH_VALUES, *_IGNORED_OPTIONS):
             raise ValueError(f"`{word}` is no option of a requirements file; remove it")
-        if not (value := value or next(words, "")):
+        elif value := value or next(words, ""):
+            yield name, value
+        else:
             raise ValueError(f"`{word}` needs a value")
-        yield name, value

@@ -184,24 +184,15 @@ def _key(default: object = MISSING, **metadata: str) -> Any:
 class Section(Closed):
     @classmethod
     def prepared(cls, data: object) -> object:
-        """Normalize the keys' spelling, mark repeated keys, and drop known keys with no value."""
+        """Normalize the keys' spelling, and drop known keys with no value."""
         if not isinstance(data, dict):
             return data
-        folded: dict[str, object] = {}
-        for key, value in data.items():
-            if fold(key) in folded:
-                folded[f"{REPEATED}{key}"] = value
-            else:
-                folded[fold(key)] = value
+        folded = {fold(key): value for key, value in data.items()}
         return {k: v for k, v in folded.items() if v is not None or k not in cls.key_names()}
 
     @classmethod
     def key_names(cls) -> list[str]:
         return list(map(key_of, fields(cls)))
-
-
-# Marks a key that repeats another in a different spelling, so that it is refused on its own line.
-REPEATED = "\0"
 
 
 @dataclass(kw_only=True)

@@ -22,7 +22,7 @@ from harness.core.errors import HarnessError
 from harness.core.files import digest
 from harness.core.model.stack import Links, Package
 from harness.core.secrets import without_login
-from harness.stacks import conda, own_files, uv
+from harness.stacks import conda, outages, own_files, uv
 from harness.stacks.own_files import OwnFile
 from harness.stacks.resolution import Query, Resolution
 
@@ -281,8 +281,6 @@ class Index:
         return self.resolution.answer(query)
 
     def _fetched(self, name: str, folder: str | None, last: Project | None) -> Project:
-        from harness.stacks.web import status_of
-
         settings = self.context.settings
         addresses = [folder] if folder else self.addresses
         fetch = partial(self._servers.fetch, briefly=bool(last), known=last.pages if last else ())
@@ -292,7 +290,7 @@ class Index:
                 itertools.islice(having, None if settings.network.tries_every_index else 1)
             )
         except HarnessError as error:
-            if folder and status_of(error.__cause__) == 403:
+            if folder and outages.status_of(error.__cause__) == 403:
                 return Project(name, ())  # PyTorch's index answers 403 for a package that it lacks.
             raise
         hashes = tuple(page.sha256 for page in pages)

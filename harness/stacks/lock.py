@@ -55,9 +55,14 @@ class Lock(solver.Question):
             self.packages = answer.packages
             self.left_open |= answer.left_open
 
-    def check(self, requirements: Sequence[str], constraints: Sequence[str]) -> None:
-        """Raise `uv.NoSolution` if these requirements and constraints conflict at every date."""
-        self._solve(replace(self._question(requirements, constraints), is_check_only=True), None)
+    def conflict(self, requirements: list[str], constraints: list[str]) -> uv.NoSolution | None:
+        """Return why these requirements and constraints can't be added at any date, or None."""
+        question = replace(self._question(requirements, constraints), is_check_only=True)
+        try:
+            solver.solve(question)
+        except uv.NoSolution as error:
+            return error
+        return None
 
     def override_conflicting_pins(self, pins: Mapping[str, str]) -> None:
         """Turn each pin that conflicts with the requirements so far into an override.
@@ -65,11 +70,9 @@ class Lock(solver.Question):
         An override makes uv ignore every limit on that package, so it is used only where needed.
         """
         for name, version in pins.items():
-            if name in self.packages and self.packages[name].version != version:
-                try:
-                    self.check([f"{name}=={version}"], ())
-                except uv.NoSolution:
-                    self.overrides[name] = version
+            differs = self.releases.get(name, version) != version
+            if differs and self.conflict([f"{name}=={version}"], []):
+                self.overrides[name] = version
 
     def _steps(self, needs: Sequence[Need]) -> Iterator[tuple[datetime | None, list[Need]]]:
         has_framework, date = self.has_framework, self.date

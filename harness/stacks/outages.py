@@ -28,13 +28,16 @@ class NoSuchRelease(HarnessError):
     """A project's requirements ask for a release that the index doesn't list."""
 
 
+def status_of(error: BaseException | None) -> int | None:
+    """Return the HTTP status of the response that an error carries, or None."""
+    return getattr(getattr(error, "response", None), "status_code", None)
+
+
 def is_an_outage(error: HarnessError) -> bool:
     """Return whether an error permits falling back on a cached answer.
 
     HTTP 401 and 403 don't: the server is up, and an expired token must not freeze a stack.
     """
-    from harness.stacks.web import status_of
-
     return status_of(error.__cause__) not in (401, 403)
 
 

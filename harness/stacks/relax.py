@@ -134,9 +134,9 @@ class _Search:
         dates = (f.uploaded for f in project.files if self._asked[name].allows(f.version))
         return max((date.timestamp() for date in dates if date), default=0.0), name
 
-    def _check(self, reqs: dict[str, ProjectRequirement]) -> None:
+    def _conflict(self, reqs: dict[str, ProjectRequirement]) -> NoSolution | None:
         required = [str(req) for req in reqs.values() if req.required]
-        self._lock.check(required, [str(req) for req in reqs.values() if not req.required])
+        return self._lock.conflict(required, [str(r) for r in reqs.values() if not r.required])
 
     def _pins_own_file(self, req: ProjectRequirement) -> bool:
         """Return whether the requirement pins a file that the project supplies.
@@ -155,29 +155,19 @@ class _Search:
         }
         conflicts: list[set[str]] = []
         freed = unbuilt
-        while True:
-            try:
-                self._check(self._freeing(freed))
-                return freed
-            except NoSolution as error:
-                held = limited - freed
-                named = held & set(re.findall(r"[a-z0-9][a-z0-9-]*", error.log))
-                if not held or not (named or self._resolves(self._freeing(limited))):
-                    raise
-                conflicts.append(named or held)
+        while error := self._conflict(self._freeing(freed)):
+            held = limited - freed
+            named = held & set(re.findall(r"[a-z0-9][a-z0-9-]*", error.log))
+            if not held or (not named and self._conflict(self._freeing(limited))):
+                raise error
+            conflicts.append(named or held)
             if len(conflicts) > _MOST_CONFLICTS:
                 freed = freed | conflicts[-1]
             else:
                 freed = unbuilt | fewest_covering(
                     conflicts, sorted(set().union(*conflicts), key=self._age)
                 )
-
-    def _resolves(self, reqs: dict[str, ProjectRequirement]) -> bool:
-        try:
-            self._check(reqs)
-        except NoSolution:
-            return False
-        return True
+        return freed
 
     def _nearest(
         self, req: ProjectRequirement, others: dict[str, ProjectRequirement]
@@ -191,7 +181,7 @@ class _Search:
         def resolves(count: int) -> bool:
             low, *_, high = sorted(releases[:count] * 2, key=versions.parse)
             public = (versions.parse(each).public for each in (low, high))
-            return self._resolves({**others, req.name: req.within(">={},<={}".format(*public))})
+            return not self._conflict({**others, req.name: req.within(">={},<={}".format(*public))})
 
         too_few, enough = 0, 1
         while enough < len(releases) and not resolves(enough):
@@ -200,7 +190,7 @@ class _Search:
             middle = (too_few + enough) // 2
             too_few, enough = (too_few, middle) if resolves(middle) else (middle, enough)
         exact = req.within(f"=={releases[enough - 1]}") if releases else req.within("")
-        return exact if self._resolves({**others, req.name: exact}) else req.within("")
+        return req.within("") if self._conflict({**others, req.name: exact}) else exact
 
 
 def fewest_covering(conflicts: Sequence[set[str]], names: Sequence[str]) -> set[str]:

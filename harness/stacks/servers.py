@@ -21,7 +21,7 @@ from harness.core.files import local_path
 from harness.core.secrets import scrub
 from harness.core.serialization import read_cached, write_cached
 from harness.stacks import web
-from harness.stacks.outages import Unreachable
+from harness.stacks.outages import Unreachable, status_of
 
 if TYPE_CHECKING:
     from pypi_simple import ProjectPage, RepositoryPage
@@ -162,7 +162,7 @@ class Servers:
         try:
             return web.ask(self._context, url, once, briefly=briefly)
         except OSError as error:
-            kind = HarnessError if web.status_of(error) else Unreachable
+            kind = HarnessError if status_of(error) else Unreachable
             raise kind(f"{failure} ({web.cause(error)})", scrub(str(error))) from error
 
 

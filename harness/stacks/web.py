@@ -46,12 +46,8 @@ def timeout(*, briefly: bool = False) -> tuple[int, int]:
     return min(_CONNECT_SECONDS, read), read
 
 
-def status_of(error: BaseException | None) -> int | None:
-    return getattr(getattr(error, "response", None), "status_code", None)
-
-
 def cause(error: Exception) -> str:
-    if status := status_of(error):
+    if status := outages.status_of(error):
         return f"HTTP {status}"
     if _timed_out(error):
         return "it timed out"
@@ -72,7 +68,7 @@ def _timed_out(error: Exception) -> bool:
 
 
 def _is_retryable(error: Exception) -> bool:
-    if status := status_of(error):
+    if status := outages.status_of(error):
         return status in _RETRYABLE
     broken = requests.ConnectionError, requests.Timeout, requests.exceptions.ChunkedEncodingError
     if isinstance(error, requests.exceptions.SSLError) and "CERTIFICATE" in str(error):

@@ -22,7 +22,7 @@ from harness.core import versions
 from harness.core.context import Context
 from harness.core.errors import HarnessError
 from harness.core.files import sha256_of
-from harness.stacks import web
+from harness.stacks import outages, web
 from harness.stacks.index import Index
 from harness.stacks.servers import Servers
 
@@ -76,7 +76,7 @@ class Wheels:
         try:
             page = self._servers.page(folder, name)
         except HarnessError as error:
-            if web.status_of(error.__cause__) == 403:
+            if outages.status_of(error.__cause__) == 403:
                 return []  # as PyTorch's index answers for what it lacks
             raise
         return page.packages if page else []

@@ -1,5 +1,6 @@
 """Finds the `Axis` that a name stands for, and checks names and values as the user wrote them."""
 
+from collections.abc import Collection
 from functools import cache
 from importlib import import_module
 
@@ -62,6 +63,14 @@ def identity(axis: str) -> str:
     Parameters are lowercased, since those that differ only in case reach the code as one variable.
     """
     return axis.lower() if axis.startswith("params.") else axis
+
+
+def among(axis: str, names: Collection[str]) -> str:
+    """Return an axis as the matrix spells it, or raise ValueError if it is not among `names`."""
+    if found := next((name for name in names if identity(name) == identity(axis)), None):
+        return found
+    fix = likely_fix(axis, names) if names else "add it under `matrix`"
+    raise ValueError(f"the matrix has no axis `{axis}`; {fix}")
 
 
 def axis_value(axis: str, written: object) -> str | None:

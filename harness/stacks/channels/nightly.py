@@ -61,13 +61,12 @@ def _refusal(index: Index, request: StackRequest) -> str:
     offered = _offered(index, request) or _offered(index, replace(request, cuda=None))
 
     def distance(build: Build) -> tuple[int, tuple[int, ...]]:
-        day = versions.night_of(build.release)
-        days = 0 if day is None else abs((day - night).days) if night else -day.toordinal()
+        days = abs(_night(build.release) - (night or date.max)).days
         return days, versions.distance(request.cuda or "99", build.cuda or "0")
 
     best = min(offered, key=distance, default=None)
     what = f"torch {request.release}" if night else "a nightly of torch"
-    is_old = night and all(night < (versions.night_of(b.release) or night) for b in offered)
+    is_old = night and all(night < _night(b.release) for b in offered)
     return (
         f"no index has {what}"
         + (f" for CUDA {request.cuda}" if request.cuda else "")

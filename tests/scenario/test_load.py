@@ -36,6 +36,11 @@ def test_only_the_code_is_required(read):
     assert scenario.files == {"snippet.py": b"pass"}
 
 
+def test_variables_may_differ_only_in_case(read):
+    scenario = read(CODE + "env: {a: 1, A: 2}\nmatrix: {env.b: 1, env.B: 2, env: {c: 1, C: 2}}")
+    assert (len(scenario.env), len(scenario.matrix.axes.values)) == (2, 4)
+
+
 @pytest.mark.parametrize("path", sorted(bundled("scenarios").glob("*.yaml")), ids=lambda p: p.stem)
 def test_each_ready_regression_has_an_expectation(path):
     scenario = load(path)
@@ -114,6 +119,8 @@ def test_anchors_and_merges(read):
         ("text: boom", 2, "indent it under `failure`"),
         ("repeat: 1\nrepeat: 2", 3, "repeated key `repeat`, first on line 2"),
         ("repeat: 1\nRepeat: 2", 3, "repeated key `Repeat`"),
+        ("failure:\n  - text: a\n    Text: b", 4, "repeated key `Text`"),
+        ("expect:\n  - verdict: any\n    Verdict: any", 4, "repeated key `Verdict`"),
         ("matrix:\n  torch: 1.2.0\n  TORCH: 1.4.0", 4, "repeated key `TORCH`"),
         ("matrix:\n  params:\n    a: 1\n    A: 2", 5, "repeated key `params.A`"),
         ("matrix:\n  pytorch: 1.2.0", 3, "did you mean `torch`?"),

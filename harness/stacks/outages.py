@@ -5,11 +5,14 @@ The limits come from uv's variables, so that one setting covers uv, rattler and 
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
+from typing import TypeVar
 
 from harness.core.context import Context
 from harness.core.errors import HarnessError, Impossible
+
+T = TypeVar("T")
 
 _RETRIES, _SILENT_SECONDS = 3, 60
 _BRIEF_SECONDS = 10
@@ -25,18 +28,17 @@ class NoSuchRelease(HarnessError):
     """A project's requirements ask for a release that the index doesn't list."""
 
 
+def status_of(error: BaseException | None) -> int | None:
+    """Return the HTTP status of the response that an error carries, or None."""
+    return getattr(getattr(error, "response", None), "status_code", None)
+
+
 def is_an_outage(error: HarnessError) -> bool:
     """Return whether an error permits falling back on a cached answer.
 
     HTTP 401 and 403 don't: the server is up, and an expired token must not freeze a stack.
     """
-    from harness.stacks.web import status_of
-
     return status_of(error.__cause__) not in (401, 403)
-
-
-def retries() -> int:
-    return _setting("UV_HTTP_RETRIES", _RETRIES)
 
 
 def silent_seconds(*, briefly: bool = False) -> int:
@@ -45,8 +47,23 @@ def silent_seconds(*, briefly: bool = False) -> int:
     return _setting("UV_HTTP_TIMEOUT", usual) or usual
 
 
-def pause(context: Context, tried: int, at_least: float = 0) -> None:
-    context.processes.stop.wait(min(max(_FIRST_PAUSE * 2**tried, at_least), _LONGEST_PAUSE))
+def retried(
+    context: Context, work: Callable[[], T], least_pause: Callable[[Exception, int], int | None]
+) -> T:
+    """Call `work` until it succeeds or the retries are spent, with a longer pause each time.
+
+    `least_pause` takes an error and the number of earlier retries. It returns the fewest seconds to
+    wait, or None if the error is final. Stopping the run ends a pause at once.
+    """
+    for tried in range(_setting("UV_HTTP_RETRIES", _RETRIES)):
+        try:
+            return work()
+        except (OSError, Unreachable) as error:
+            if (seconds := least_pause(error, tried)) is None:
+                raise
+        context.processes.stop.wait(min(max(_FIRST_PAUSE * 2**tried, seconds), _LONGEST_PAUSE))
+        context.processes.check()
+    return work()
 
 
 def _setting(name: str, default: int) -> int:

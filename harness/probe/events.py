@@ -5,6 +5,9 @@ import os
 import signal
 from typing import Any, Dict, Iterator, Optional
 
+from . import processes
+from .outcomes import TestRuns
+from .runner_log import without_an_exception
 from .tree import Process, Tree
 from .watch import KEPT_BYTES
 
@@ -54,17 +57,18 @@ def _read(path: str) -> Iterator[Dict[str, Any]]:
 class Summary:
     def __init__(self, root: str, main_pid: int, own_prefix: str, built: Optional[str]) -> None:
         """Read the events in `root`. `built` is the virtual environment of the project's build."""
+        self._alive = processes.descendants()
         self._own_prefix, self._built = own_prefix, built
-        self._tree = Tree(main_pid, lambda prefix: prefix in (own_prefix, built))
-        self._tests: Any = None
+        self._tree = Tree(main_pid, (own_prefix, built))
+        self._tests = TestRuns()
         self._raised: "list[tuple[Process, dict[str, Any]]]" = []
         self._first: Optional[Process] = None
         self._facts: Dict[str, Any] = {"peak_kib": 0}
-        self._sets: "dict[str, set[Any]]" = {
-            "prefixes": set(),
-            "libraries": set(),
-            "modules": set(),
-        }
+        self._prefixes: "set[str]" = set()
+        self._modules: "set[tuple[str, str]]" = set()
+        self.libraries: "set[str]" = set()
+        self.uncached: "set[str]" = set()  # the source files that had to be compiled
+        self.pools: "dict[int, int | None]" = {}  # the peak use of a GPU memory pool, by process id
         self._gpus: Dict[str, Any] = {}
         self._adjusted: "dict[str, None]" = {}
         for event in _read(os.path.join(root, "events")):
@@ -81,14 +85,18 @@ class Summary:
             self._first = self._first or process
             facts.setdefault("python", event["python"])
             prefix = event["prefix"]
-            self._sets["prefixes"].add(self._own_prefix if prefix == self._built else prefix)
+            self._prefixes.add(self._own_prefix if prefix == self._built else prefix)
         elif kind == "state" and process is self._first:
             facts.update(event)
         elif kind == "loaded":
-            self._sets["libraries"].update(event["libraries"])
+            self.libraries.update(event["libraries"])
             facts["peak_kib"] = max(facts["peak_kib"], event["peak_kib"])
         elif kind == "module":
-            self._sets["modules"].add((event["name"], event["folder"]))
+            self._modules.add((event["name"], event["folder"]))
+        elif kind == "uncached":
+            self.uncached.add(event["source"])
+        elif kind == "pool":
+            self.pools[process.pid] = event["size"]
         elif kind == "adjusted":
             self._adjusted[event["what"]] = None
         elif kind == "gpu" and event["fell_back"]:
@@ -103,21 +111,17 @@ class Summary:
             ):
                 self._raised.append((process, event))
         elif kind in _TEST_EVENTS:
-            from .outcomes import TestRuns  # late, since most attempts run no tests
-
-            self._tests = self._tests or TestRuns()
             self._tests.take(kind, process, event)
 
-    def facts(self, alive: "list[int]", was_stopped: bool) -> Dict[str, Any]:
+    def facts(self, was_stopped: bool) -> Dict[str, Any]:
         """Return the summary as fields of the attempt's report.
 
-        `alive` lists the processes that still run. `was_stopped` says that the attempt is being
-        stopped because its `success` condition held.
+        `was_stopped` says that the attempt is being stopped because its `success` condition held.
         """
         tree = self._tree
-        if self._tests and not was_stopped:
-            self._end_the_running_tests(alive)
-        tests = self._tests.outcomes() if self._tests else {}
+        if not was_stopped:
+            self._end_the_running_tests()
+        tests = self._tests.outcomes()
         jobs = [p for p in tree.processes if p.program and tree.role(p) in ("main", "script")]
         ended = {process for process, event in self._raised if event["place"] == "process"}
         return dict(
@@ -125,24 +129,24 @@ class Summary:
             all_reported=all(each.has_reported for each in tree.processes if each.program),
             gpus_used=list(self._gpus.values()),
             adjusted=list(self._adjusted),
-            faults=self._faults(tests, alive),
+            faults=self._faults(tests),
             main_is_python=any(each.pid == tree.main_pid for each in jobs),
             tests=tests,
-            tests_lacking=self._tests
-            and self._tests.shortfall([p for p in jobs if p.program != "-c"]),
+            tests_lacking=self._tests.shortfall([p for p in jobs if p.program != "-c"]),
             scripts=[
-                {"program": each.program, "state": _state(each, alive, each in ended)}
+                {"program": each.program, "state": _state(each, self._alive, each in ended)}
                 for each in jobs
             ],
-            **{name: sorted(values) for name, values in self._sets.items()},
+            prefixes=sorted(self._prefixes),
+            modules=sorted(self._modules),
         )
 
-    def _end_the_running_tests(self, alive: "list[int]") -> None:
+    def _end_the_running_tests(self) -> None:
         """Record an error for each test that hung, or whose process ended during the test."""
         for process in self._tree.processes:
             if process.running and not process.test:
-                error = {"classes": [], "messages": [("Failed", "its process ended halfway")]}
-                is_explained = process.pid in alive or process.signal in _CRASHES.values()
+                error = without_an_exception("Failed", "its process ended halfway")
+                is_explained = process.pid in self._alive or process.signal in _CRASHES.values()
                 event = {
                     "test": process.running,
                     "outcome": "error",
@@ -150,12 +154,12 @@ class Summary:
                 }
                 self._tests.take("outcome", process, event)
 
-    def _faults(self, tests: Dict[str, str], alive: "list[int]") -> "list[dict[str, Any]]":
+    def _faults(self, tests: Dict[str, str]) -> "list[dict[str, Any]]":
         tree = self._tree
         found: "list[tuple[Process, dict[str, Any]]]" = [
             (process, dict(event, kind="exception")) for process, event in self._raised
         ]
-        for run in self._tests.runs if self._tests else ():
+        for run in self._tests.runs:
             for test, errors in run.errors.items():
                 found += [
                     (run.process, dict(error, kind="exception", place="test", test=test))
@@ -174,15 +178,15 @@ class Summary:
                 role=tree.role(process),
                 pid=process.pid,
                 outlived=bool(is_of_a_good_test or (step.program and [step] != last_step)),
-                peer_left=any(self._has_left(each, process, alive) for each in tree.processes),
+                peer_left=any(self._has_left(each, process) for each in tree.processes),
             )
             if number >= _WHOLE_FAULTS and "messages" in fault:
                 fault["messages"] = [(kind, m[:_SHORT_MESSAGE]) for kind, m in fault["messages"]]
         return [fault for _, fault in found]
 
-    def _has_left(self, peer: Process, process: Process, alive: "list[int]") -> bool:
+    def _has_left(self, peer: Process, process: Process) -> bool:
         """Return whether `peer` is a sibling worker that ended by itself and raised nothing."""
-        if self._tree.role(process) != "worker" or peer.pid in alive or peer.is_stopped:
+        if self._tree.role(process) != "worker" or peer.pid in self._alive or peer.is_stopped:
             return False
         is_a_fellow = peer.parent is process.parent and self._tree.role(peer) == "worker"
         return is_a_fellow and all(each is not peer for each, _ in self._raised)

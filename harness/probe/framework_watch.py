@@ -12,14 +12,11 @@ if TYPE_CHECKING:
 
     from .other_libraries import OtherLibraries
 
-POOLS_FILE = "gpu-pools"
-
 
 class FrameworkWatch:
     def __init__(self, write: "Callable[..., None]") -> None:
         self.write = write
         self.name = os.environ.get("HARNESS_PROBE_FRAMEWORK", "")
-        self.folder = os.environ.get("HARNESS_PROBE", "")
         self.imported: "dict[str, Any]" = {}
         self.said: "set[str]" = set()
 
@@ -43,7 +40,7 @@ class FrameworkWatch:
         if hasattr(probe, "watch"):
             probe.watch(module)
         if hasattr(probe, "peak_in_pool"):
-            self.write_pool_use(None)  # The process may crash before it can say more.
+            self.write("pool", size=None)  # The process may crash before it can say more.
 
     def why_not_on_gpu(self, device: int) -> "str | None":
         """Return why a CUDA context on `device` does not prove GPU work, or None if it does."""
@@ -63,24 +60,17 @@ class FrameworkWatch:
         return reason
 
     def note_pool_use(self, has_context: bool) -> None:
+        """Report the peak bytes in use in a framework's GPU memory pool, or None for unknown.
+
+        `memory.Watch` needs this, since it sees only the size of the whole pool.
+        """
         for name, module in self.imported.items():
             peak_in_pool = getattr(frameworks.probe_of(name), "peak_in_pool", None)
             try:
                 if peak_in_pool:
-                    self.write_pool_use(peak_in_pool(module) if has_context else 0)
+                    self.write("pool", size=peak_in_pool(module) if has_context else 0)
             except Exception:
                 continue  # It stays unknown.
-
-    def write_pool_use(self, size: "int | None") -> None:
-        """Record the peak bytes in use in a framework's GPU memory pool, or None for unknown.
-
-        `memory.Watch` reads this, since it sees only the size of the whole pool.
-        """
-        try:
-            with open(os.path.join(self.folder, POOLS_FILE), "a", encoding="ascii") as file:
-                file.write("{} {}\n".format(os.getpid(), "unknown" if size is None else size))
-        except OSError:
-            return  # The attempt is over.
 
     def adjust(self, module: "Any") -> None:
         adjust = getattr(

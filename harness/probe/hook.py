@@ -62,7 +62,8 @@ class Hook:
         )
         # Only one file gets a crash dump, so keep pytest and others from redirecting it.
         replace(faulthandler, enable=_do_nothing, disable=_do_nothing)
-        bytecode.list_uncached(self.folder)
+        if os.environ.get("HARNESS_PROBE_CONFINED") and not sys.flags.optimize:
+            bytecode.report_uncached(self.write)
         self.watch_modules()
         self.watch_exit()
         self.gpus.install(self.imports)
@@ -236,7 +237,3 @@ def _program() -> str:
             if option[0] == "m":
                 return value
     return "-"
-
-
-def install(folder: str) -> None:
-    Hook(folder).install()

@@ -11,8 +11,6 @@ import subprocess
 import sys
 from typing import Any, Dict, Optional
 
-from .framework_watch import POOLS_FILE
-
 _SAMPLE_SECONDS = 0.02
 _ANSWER_SECONDS = 30
 _INSUFFICIENT_SIZE = 7
@@ -23,7 +21,6 @@ class Watch:
     """Starts the watcher from the supervisor. If NVML gives no answer, there is no reading."""
 
     def __init__(self, uuids: "list[str]", probe_folder: str) -> None:
-        self.pools = os.path.join(os.path.dirname(probe_folder), POOLS_FILE)
         self.process = subprocess.Popen(
             [sys.executable, "-E", "-S", "-m", "_harness_probe.memory", *uuids],
             cwd=probe_folder,
@@ -34,25 +31,17 @@ class Watch:
         assert self.process.stdout
         select.select([self.process.stdout], [], [], _ANSWER_SECONDS)
 
-    def finish(self) -> Optional[Dict[str, Any]]:
+    def finish(self, pools: "list[int | None]") -> Optional[Dict[str, Any]]:
+        """Return the reading. `pools` has each process's peak use of a memory pool, if known."""
         try:
             answer = self.process.communicate(timeout=_ANSWER_SECONDS)[0]
             reading: Dict[str, Any] = json.loads(answer.decode())
         except (subprocess.TimeoutExpired, ValueError):
             return None
-        return dict(reading, **self.pool_use())
-
-    def pool_use(self) -> Dict[str, Any]:
-        """Return the highest memory pool use that TensorFlow or JAX reported in any process."""
-        try:
-            with open(self.pools, encoding="ascii") as lines:
-                sizes = dict(line.split() for line in lines).values()
-        except (OSError, ValueError):
-            return {}
-        most = max((int(size) for size in sizes if size.isdigit()), default=0)
-        if not most and "unknown" not in sizes:
-            return {}
-        return {"pooled": True, "pool_peak_mib": round(most / (1 << 20), 1) if most else None}
+        most = max(filter(None, pools), default=0)
+        if most or None in pools:
+            reading.update(pooled=True, pool_peak_mib=round(most / (1 << 20), 1) if most else None)
+        return reading
 
 
 class Gpu:

@@ -1,13 +1,10 @@
 """Makes pytest report the outcome of each test. It imports nothing from pytest."""
 
+from typing import Any, Callable, Generator
+
 from .exceptions import record_of
+from .imports import ImportWatcher
 from .runner_log import RunnerLog, without_an_exception
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any, Callable, Generator
-
-    from .imports import ImportWatcher
 
 
 def install(config: "Any", write: "Callable[..., None]", imports: "ImportWatcher") -> None:

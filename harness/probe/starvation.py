@@ -18,14 +18,11 @@ class Starvation:
     def sample(self, pids: "list[int]", elapsed: float) -> None:
         """Add the time that the processes lost in the `elapsed` seconds since the last sample."""
         now = _times_of(pids)
-        changes = [
-            (
-                ran - self._before.get(thread, (0, 0))[0],
-                waited - self._before.get(thread, (0, 0))[1],
-            )
-            for thread, (ran, waited) in now.items()
-        ]
-        ran, waited = (sum(each[side] for each in changes) / 1e9 for side in (0, 1))
+        ran, waited = 0.0, 0.0
+        for thread, (has_run, has_waited) in now.items():
+            had_run, had_waited = self._before.get(thread, (0, 0))
+            ran += (has_run - had_run) / 1e9
+            waited += (has_waited - had_waited) / 1e9
         self.seconds += max(min(waited, elapsed - ran), 0)
         self._before = now
 

@@ -17,7 +17,6 @@ from . import (
     bytecode,
     cgroup,
     events,
-    health,
     loaded,
     memory,
     processes,
@@ -25,7 +24,6 @@ from . import (
     variables,
     workspace,
 )
-from .framework_watch import POOLS_FILE
 from .hook import REPORT_SIGNAL, STACKS_SIGNAL, receipt
 from .starvation import Starvation
 from .watch import KEPT_BYTES, Abandoned, Watched
@@ -36,7 +34,7 @@ _REPORT_SECONDS, _GPU_REPORT_SECONDS = 2, 60
 _EXIT_GRACE_SECONDS = 6
 _MOST_STARVED_SECONDS = 600  # the most that waiting for a CPU can extend a time limit
 _SHOWN_ROOT = "/tmp/attempt"
-_REPORT_FOLDERS, _REPORT_FILES = ("tmp", "stacks", "receipts"), ("events", POOLS_FILE)
+_REPORT_FOLDERS = ("tmp", "stacks", "receipts")
 
 Facts = Dict[str, Any]
 
@@ -52,6 +50,7 @@ class Supervisor:
         self.live = self.store.live if self.store else root
         self.built = os.path.join(self.live, "env") if self.store and self.store.build_id else None
         self.libraries: "set[str]" = set()
+        self.uncached: "set[str]" = set()
         self.shm_full = False
         self.full_disk: Optional[str] = None
         self.peak_kib = 0
@@ -95,7 +94,7 @@ class Supervisor:
         if store and self.job["has_passed"]:
             store.drop_new_files()
         if rules:
-            bytecode.compile_listed(self.root, rules["stack"])
+            bytecode.compile_inside(rules["stack"], self.uncached)
         return facts
 
     def lay_out(self) -> None:
@@ -103,8 +102,7 @@ class Supervisor:
             os.makedirs(folder, exist_ok=True)
         for name in _REPORT_FOLDERS:
             os.makedirs(self.path(name))
-        for name in [*_REPORT_FILES, *([bytecode.LIST_FILE] if self.job["confinement"] else [])]:
-            open(self.path(name), "w").close()
+        open(self.path("events"), "w").close()
         for target, source in self.job["links"].items():
             link = os.path.join(self.live, "work", target)
             os.makedirs(os.path.dirname(link), exist_ok=True)
@@ -128,13 +126,38 @@ class Supervisor:
         return facts
 
     def attempt(self) -> Facts:
-        unhealthy = health.check(self.job["gpus"], self.helper, "before")
+        unhealthy = self.check_gpus("before")
         if unhealthy:
             return dict(unhealthy, exit_code=None)
         facts = self.run_code()
         if facts["exit_code"] != 0 or facts.get("faults") or facts.get("gpu_error"):
-            facts.update(health.check(self.job["gpus"], self.helper, "after"))
+            facts.update(self.check_gpus("after"))
         return facts
+
+    def check_gpus(self, when: str) -> Facts:
+        """Check the GPUs, and return facts for the report. `when` is `before` or `after` the code.
+
+        Each problem names its GPU by UUID, so that the harness can leave that GPU out.
+        """
+        gpus = self.job["gpus"]
+        if not gpus:
+            return {}
+        survey = self.helper("-S", "-m", "_harness_probe.survey", "health", *gpus)
+        answers = [
+            json.loads(line) for line in survey.stdout.text().splitlines() if line[:1] == "{"
+        ]
+        if len(answers) < len(gpus):
+            code = survey.process.returncode
+            ended = "asking the driver ended with exit code {}".format(code)
+            late = "the driver gave no answer in time"
+            answers.append({"problem": late if code is None else ended})
+        # The code's own processes are gone, so a GPU that is busy afterwards is not their doing.
+        problems = [
+            "{}: {}".format(uuid, answer["problem"])
+            for uuid, answer in zip(gpus, answers)
+            if answer.get("problem") and not (when == "after" and answer.get("busy"))
+        ]
+        return {"unhealthy_" + when: "; ".join(problems)} if problems else {}
 
     def helper(self, *arguments: str) -> Watched:
         watched = Watched([sys.executable, "-E", *arguments], self.path("probe"), dict(os.environ))
@@ -152,7 +175,7 @@ class Supervisor:
         if rules["untrusted"]:
             # The probe runs unconfined, so the code must not change its files or rename its
             # folders.
-            own = [self.path(n) for n in (*_REPORT_FOLDERS, *_REPORT_FILES, bytecode.LIST_FILE)]
+            own = [self.path(n) for n in (*_REPORT_FOLDERS, "events")]
             own += [os.path.join(self.live, name) for name in ("work", "home", "env")]
         return confinement.prepare(rules, own, [self.root, self.live])
 
@@ -164,9 +187,6 @@ class Supervisor:
         if command[0] in ("python", "python3"):
             command[0] = pythons[0]
         env = variables.for_code(self.job, self.root, self.live, programs)
-        env.pop("HARNESS_PROBE_PARENT", None)
-        env["HARNESS_PROBE_LIVE"] = self.live + os.sep
-        env["HARNESS_PROBE_EXCEPTIONS"] = " ".join(self.job["exceptions"])
         readings = None
         if self.job["metrics"]:
             from .readings import Readings  # late, since most jobs have none
@@ -192,8 +212,10 @@ class Supervisor:
         reported = succeeded and self.collect_reports(watched)
         ended = watched.wait(0)
         # Read the events before killing anything, so that they hold no errors caused by the kill.
-        facts = self.events(watched, succeeded and not ended)
-        facts["gpu_memory"] = gpu_memory.finish() if gpu_memory else None
+        summary = self.events(watched)
+        facts = summary.facts(succeeded and not ended)
+        facts["gpu_memory"] = gpu_memory.finish([*summary.pools.values()]) if gpu_memory else None
+        self.uncached = summary.uncached
         if not (ended or reported):
             processes.signal_all(STACKS_SIGNAL)
             time.sleep(0.3)
@@ -219,16 +241,14 @@ class Supervisor:
             stdout=watched.stdout.text(),
             stdout_cut=bool(watched.stdout.dropped),
             output=watched.output.text(),
-            libraries=sorted(self.libraries.union(facts["libraries"])),
+            libraries=sorted(self.libraries | summary.libraries),
             shm_full=self.shm_full,
             full_disk=self.full_disk,
             confined=confine is not None,
         )
 
-    def events(self, watched: Watched, was_stopped: bool) -> Facts:
-        alive = processes.descendants()
-        summary = events.Summary(self.root, watched.process.pid, self.job["prefix"], self.built)
-        return summary.facts(alive, was_stopped)
+    def events(self, watched: Watched) -> events.Summary:
+        return events.Summary(self.root, watched.process.pid, self.job["prefix"], self.built)
 
     def reason_to_stop(self, watched: Watched) -> Optional[str]:
         """Return why the code should be stopped, or None if it may go on.
@@ -270,7 +290,7 @@ class Supervisor:
         watched.wait(_REPORT_SECONDS, lambda: answered(asked))
         watched.wait(_GPU_REPORT_SECONDS, lambda: answered(on_gpu))
         # A launcher takes a moment to notice that its child has failed.
-        if self.events(watched, True)["faults"] or events.stacks_in(self.root):
+        if self.events(watched).facts(True)["faults"] or events.stacks_in(self.root):
             watched.wait(_EXIT_GRACE_SECONDS)
         return answered(on_gpu)
 

@@ -43,12 +43,12 @@ class Process:
 
 
 class Tree:
-    def __init__(self, main_pid: int, is_stack_prefix: "Any") -> None:
-        """`is_stack_prefix` tells whether a Python's prefix is that of the stack."""
+    def __init__(self, main_pid: int, prefixes: "tuple[str | None, ...]") -> None:
+        """`prefixes` are those of the stack's Python, and of the project's build."""
         self.main_pid = main_pid
         self.processes: "list[Process]" = []
         self._by_pid: Dict[int, Process] = {}
-        self._is_stack_prefix = is_stack_prefix
+        self._prefixes = prefixes
 
     def get(self, pid: int) -> Process:
         return self._by_pid.get(pid) or self._add(pid)
@@ -99,7 +99,7 @@ class Tree:
         process.has_shell = bool(parent and event["ppid"] != parent.pid)
         process.program, process.rank = event.get("program", ""), event.get("rank")
         process.found_its_program = event.get("found_its_program", True)
-        process.is_tool = event.get("is_tool", False) and not self._is_stack_prefix(event["prefix"])
+        process.is_tool = event.get("is_tool", False) and event["prefix"] not in self._prefixes
         if process.is_users_worker is None:  # The process that started it knows better.
             process.is_users_worker = event.get("is_users")
         return process

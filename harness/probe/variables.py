@@ -35,12 +35,16 @@ def for_code(job: Dict[str, Any], root: str, live: str, programs: "list[str]") -
         env[name] = os.pathsep.join(filter(None, [*first, env.get(name)]))
     env.update(
         HARNESS_PROBE=root,
+        HARNESS_PROBE_LIVE=live + os.sep,
+        HARNESS_PROBE_EXCEPTIONS=" ".join(job["exceptions"]),
+        HARNESS_PROBE_CONFINED="1" if job["confinement"] else "",
         HARNESS_PROBE_MODULES=" ".join(job["modules"]),
         HARNESS_PROBE_FRAMEWORK=job["framework"] or "",
         HARNESS_PROBE_ADJUSTMENT=job["adjustment"] or "",
         HARNESS_PROBE_HAS_GPUS="1" if job["gpus"] else "",
         HARNESS_PROBE_MAY_STOP="1" if job["success"] else "",
     )
+    env.pop("HARNESS_PROBE_PARENT", None)
     return env
 
 

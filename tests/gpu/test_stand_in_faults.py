@@ -253,6 +253,21 @@ def test_peak_gpu_memory_is_what_the_attempt_added(cli, stand_in):
     assert cli.run(snippet, device="gpu", files=[CUDA_CALLS]).cell["metrics"]["peak_gpu_mib"] == 300
 
 
+@pytest.mark.parametrize(("peak", "mib"), [(3 << 20, 3), (None, None)])
+def test_the_use_of_a_frameworks_memory_pool_is_reported(cli, stand_in, peak, mib):
+    (stand_in().folder / "in-use").write_text("100 1")
+    snippet = f"""
+        import cuda_calls, importlib, os, sys, types
+        os.makedirs("stand-ins/jax"), open("stand-ins/jax/__init__.py", "w").close()
+        sys.path.insert(0, "stand-ins"), cuda_calls.launch()
+        counts = {{"peak_bytes_in_use": {peak}}}
+        gpu = types.SimpleNamespace(platform="gpu", memory_stats=lambda: counts)
+        importlib.import_module("jax").local_devices = lambda: [gpu]
+    """
+    memory = cli.run(snippet, **ON_GPU).cell["observed"]["gpu_memory"]
+    assert (memory["pooled"], memory["pool_peak_mib"]) == (True, mib)
+
+
 def test_in_a_container_it_is_not_known_that_there_was_no_other_process(cli, stand_in):
     if subprocess.run(["unshare", "--pid", "--fork", "--mount-proc", "true"]).returncode:
         pytest.skip("this user can't make a PID namespace")

@@ -4,12 +4,9 @@ NVIDIA doesn't publish the layout, so the tests compare this parser with `cuobjd
 """
 
 from collections import Counter
+from typing import Iterator, Optional, Pattern
 
 from .span import Damaged, Span
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Iterator, Optional, Pattern
 
 MAGIC = b"\x50\xed\x55\xba"
 _HEADER, _HEADER_SIZE = "<4s2xHQ", 16  # magic, its own size, its entries' size

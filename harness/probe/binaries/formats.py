@@ -6,16 +6,13 @@ It reads headers in place, and runs in stacks that have no package to read them 
 import re
 import struct
 from collections import Counter
+from typing import IO, Callable, Iterator, Optional, Pattern
 
 from . import fatbin
 from .fatbin import Contents
 from .span import Damaged, Span
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import IO, Callable, Iterator, Optional, Pattern
-
-    Reader = Callable[[Span, Contents], None]
+Reader = Callable[[Span, Contents], None]
 
 HEAD_BYTES = 4096  # enough to tell the format by
 _BINARY_SUFFIX = re.compile(r"\.(so(\.\d\w*)*|a|o|dll|pyd|exe|fatbin|cubin|ptx)\Z", re.IGNORECASE)
@@ -45,7 +42,7 @@ def reader_for(head: bytes) -> "Optional[Reader]":
     if head.startswith(_ARCHIVE):
         return _read_archive
     if head.startswith(fatbin.MAGIC):
-        return _read_fatbin
+        return lambda file, contents: contents.read_fat_binaries(file)
     if head.startswith(b"MZ") and b"PE\0\0" in head:
         return _read_windows
     return _read_ptx if _PTX_TARGET.search(head) else None
@@ -60,10 +57,6 @@ def read(file: "IO[bytes]", mark: "Optional[Pattern[bytes]]" = None) -> "Optiona
     contents = Contents(mark)
     reader(whole, contents)
     return contents
-
-
-def _read_fatbin(file: Span, contents: Contents) -> None:
-    contents.read_fat_binaries(file)
 
 
 def _read_ptx(file: Span, contents: Contents) -> None:

@@ -2,15 +2,12 @@
 
 import re
 from collections import Counter
+from typing import Any, FrozenSet, Optional, Pattern, Tuple
 
 from ..frameworks import FRAMEWORKS, probe_of
 from .fatbin import Contents, Group
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any, Optional, Pattern
-
-    Targets = frozenset[tuple[str, str]]
+Targets = FrozenSet[Tuple[str, str]]
 
 _NVIDIA_NAMES = (
     "cudnn|cublas|cufft|curand|cusparse|cusolver|cutensor|cupti|cudart|cudadevrt|cufile|nccl|npp|"

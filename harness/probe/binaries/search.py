@@ -2,10 +2,7 @@
 
 import os
 import stat
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Callable, Iterable, Iterator
+from typing import Callable, Iterable, Iterator
 
 
 def files_in(

@@ -1,10 +1,7 @@
 """Reads a byte range of a file, with bounds checks."""
 
 import struct
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import IO, Any
+from typing import IO, Any
 
 
 class Damaged(Exception):

@@ -48,7 +48,7 @@ def _disable_readahead(descriptor: int) -> None:
 
 def _candidates(framework: str) -> "list[str]":
     """Return the shared libraries that are loaded, and those that may be loaded on first use."""
-    found = list(_mapped())
+    found = list(loaded.shared_objects())
     for folder, name in map(os.path.split, loaded.nvidia_libraries()):
         if name.startswith("libcudnn.so."):
             parts = "libcudnn_*" + name[len("libcudnn") :]
@@ -63,12 +63,3 @@ def _candidates(framework: str) -> "list[str]":
 
 def _is_shared(name: str) -> bool:
     return ".so" in name and formats.may_be_binary(name)
-
-
-def _mapped() -> "set[str]":
-    try:
-        with open("/proc/self/maps", "rb") as maps:
-            lines = maps.read().splitlines()
-    except OSError:
-        return set()
-    return {os.fsdecode(line[line.index(b"/") :]) for line in lines if b"/" in line}

@@ -4,7 +4,7 @@ import os
 import sys
 
 if sys.version_info >= (3, 6) and "HARNESS_PROBE" in os.environ:
-    __import__("_harness_probe.hook").hook.install(os.environ["HARNESS_PROBE"])
+    __import__("_harness_probe.hook").hook.Hook(os.environ["HARNESS_PROBE"]).install()
 
 _ours = os.path.dirname(os.path.abspath(__file__))
 _module = sys.modules.pop("sitecustomize")

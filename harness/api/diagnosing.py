@@ -22,14 +22,12 @@ def diagnose(report: str) -> Diagnosis:
 
 
 def import_report(report: str, out: Path, *, force: bool = False) -> Imported:
-    if out.is_dir():
-        raise BadInput(f"--out {out} is a folder; name the scenario's file")
+    if out.exists() and not out.is_file():
+        raise BadInput(f"--out {out} is a folder, or not a plain file; name the scenario's file")
     if out.exists() and report != STANDARD_INPUT and Path(report).exists() and out.samefile(report):
         raise BadInput(f"--out {out} is the report itself; name another file")
     if not (is_vacant(out) or force):
         raise BadInput(f"{out} exists, and was left as it is; name another file, or add --force")
-    if out.exists() and not out.is_file():
-        raise BadInput(f"--out {out} is not a plain file; name another")
     pasted = _pasted(report)
     imported = scenario.write(reading.read(pasted), pasted)
     if imported is None:

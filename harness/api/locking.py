@@ -20,6 +20,7 @@ from harness.core.text import axes_text
 from harness.running import planning, references, shards
 from harness.scenario import credentials, matrix
 from harness.scenario.paths import is_lock, lock_beside
+from harness.stacks import lock_file, lock_format
 from harness.stacks.request import request_of
 from harness.stacks.resolve import Resolver
 
@@ -53,8 +54,6 @@ def lock(
 def _target(
     context: Context, given: Path, out: Path | None, upgrade: bool
 ) -> tuple[Scenario, Path]:
-    from harness.stacks import lock_file, lock_format  # late, to keep a run's start short
-
     scenario = load_file(lock_file.scenario_of(given) if is_lock(given) else given)
     path = out or (given if is_lock(given) else lock_beside(given))
     if not is_vacant(path) and upgrade:
@@ -74,8 +73,6 @@ def _with_empty_home(context: Context) -> Iterator[Context]:
 def _locked(
     context: Context, scenario: Scenario, path: Path
 ) -> tuple[list[planning.Planned | planning.Refused], str]:
-    from harness.stacks import lock_file
-
     credentials.learn(scenario)
     resolver, platform = Resolver(context), context.settings.platform
     seen: dict[str, list[str]] = {}

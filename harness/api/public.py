@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, TypedDict, TypeVar
 
@@ -108,7 +108,7 @@ def plan(
     A cell's verdict is None unless it is known without running, as `impossible` is.
     """
     context = _context(common)
-    selection = _selection(scenario, common, shard=shard)
+    selection = replace(_selection(scenario, common, repeat=None), shard=shard)
     return _report(
         operations.plan(context, selection, predicting.machine(for_gpu, for_driver)), None
     )
@@ -138,7 +138,7 @@ def run(
     A cell that can't run raises no exception: its verdict says why it did not run.
     """
     context = _context(common)
-    selection = _selection(scenario, common, shard=shard, repeat=repeat, expect=_listed(expect))
+    selection = replace(_selection(scenario, common, repeat), shard=shard, expect=_listed(expect))
     how = Execution(
         _machines(runtime, gpus, hosts),
         Path(out) if out else None,
@@ -180,7 +180,7 @@ def bisect(
     how = Execution(
         _machines(runtime, gpus, hosts), Path(out) if out else None, resume, Options(1, False)
     )
-    selection = _selection(scenario, common, repeat=repeat)
+    selection = _selection(scenario, common, repeat)
     found, results, folder = operations.bisect(context, selection, how, question)
     shared = (results.cells, found.summary, int(found.exit_code), folder, results)
     return BisectReport(*shared, found.status, found.boundaries, found)
@@ -198,22 +198,13 @@ def _context(common: Common) -> Context:
     return Context(settings_of(given | dict(common)), Progress(quiet=common.get("quiet", False)))
 
 
-def _selection(
-    scenario: Scenario | StrPath,
-    common: Common,
-    *,
-    shard: str | None = None,
-    repeat: int | None = None,
-    expect: Sequence[str] = (),
-) -> Selection:
+def _selection(scenario: Scenario | StrPath, common: Common, repeat: int | None) -> Selection:
     lock, device = common.get("lock", True), common.get("device")
     return Selection(
         [scenario if isinstance(scenario, Scenario) else Path(scenario)],
         only=_conditions(common.get("only")),
         device=device and _one_of("device", device, ("gpu", "cpu")),
         repeat=_count("repeat", repeat),
-        shard=shard,
-        expect=expect,
         lock=lock if isinstance(lock, bool) else Path(lock),
         pass_env=_listed(common.get("pass_env", ())),
         trust=common.get("trust", False),

@@ -14,10 +14,10 @@ from harness.cli import signals, streams
 from harness.cli.completion import attach
 from harness.core.errors import BadInput, ExitCode, HarnessError
 
-# Each is a module of this package, with a command of the same name.
-_COMMANDS = (
-    *("bisect", "build", "cache", "completion", "diagnose", "doctor", "export", "import_report"),
-    *("init", "inspect", "lock", "plan", "render", "report", "run", "schema", "shell", "triage"),
+# Every click command in these modules of this package is a subcommand.
+_MODULES = (
+    *("scenarios", "planning", "running", "report", "investigating", "diagnosing"),
+    *("inspect", "doctor", "cache", "completion"),
 )
 
 
@@ -58,9 +58,14 @@ class _Harness(click.Group):
         sys.exit(code)
 
 
+def _commands_in(module: str) -> list[click.Command]:
+    members = vars(import_module(f"harness.cli.{module}")).values()
+    return [each for each in members if isinstance(each, click.Command)]
+
+
 @click.group(
     cls=_Harness,
-    commands=[getattr(import_module(f"harness.cli.{name}"), name) for name in _COMMANDS],
+    commands=[command for module in _MODULES for command in _commands_in(module)],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="harness")

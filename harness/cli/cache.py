@@ -8,7 +8,7 @@ from harness.core.errors import BadInput, ExitCode
 from harness.runtimes import ENGINES
 
 if TYPE_CHECKING:
-    from harness.api.caching import Pruning
+    from harness.core.context import Context
 
 
 @click.command()
@@ -30,9 +30,9 @@ if TYPE_CHECKING:
     "--host", multiple=True, metavar="ADDRESS", help="This Docker engine instead. Repeatable."
 )
 @options.output_format
-@options.verbose
-@options.home
+@options.settings("home")
 def cache(
+    context: "Context",
     action: str,
     older_than: str | None,
     max_size: str | None,
@@ -42,46 +42,34 @@ def cache(
     runtime: str,
     host: tuple[str, ...],
     output_format: str,
-    home: str | None,
 ) -> None:
     """List or prune the stacks and downloads that are kept.
 
     It touches only what the harness made, and never results, locks or what a run is using.
     """
-    import json
-
     from harness.api import caching
-    from harness.core.text import inert, inert_json
-    from harness.reports import cache as report
-
-    how = _pruning(older_than, max_size, everything, unrecorded, dry_run)
-    if action == "list" and how != caching.Pruning():
-        raise BadInput("these options are for pruning: write `harness cache prune` before them")
-    if action == "prune" and how == caching.Pruning(dry_run=dry_run):
-        raise BadInput("say what to prune: --older-than 30d, --max-size 20g, or --all")
-    context = options.context_of({"home": home})
-    storages = caching.storages_of(context, runtime, host)
-    code = ExitCode.DONE
-    if action == "list":
-        found = caching.contents(context, storages)
-        text, data = report.contents_text(found), report.contents_json(found)
-    else:
-        pruned = caching.prune(context, storages, how)
-        text, data = report.pruned_text(pruned), report.pruned_json(pruned)
-        code = ExitCode.INCOMPLETE if pruned.problems else code
-    click.echo(inert_json(json.dumps(data, indent=2)) if output_format == "json" else inert(text))
-    sys.exit(code)
-
-
-def _pruning(
-    older_than: str | None, max_size: str | None, everything: bool, unrecorded: bool, dry_run: bool
-) -> "Pruning":
-    from harness.api.caching import Pruning
+    from harness.cli import output
     from harness.core.quantities import seconds_in
     from harness.core.settings import size_of
+    from harness.reports import cache as report
+    from harness.reports.documents import json_document
 
     age = None if older_than is None else seconds_in(older_than)
     if age is None and older_than is not None:
         raise BadInput(f"--older-than {older_than}: write an age such as 30d, 2w, 12h or 45min")
     most = None if max_size is None else size_of("--max-size", max_size)
-    return Pruning(float("-inf") if everything else age, most, unrecorded, dry_run)
+    how = caching.Pruning(float("-inf") if everything else age, most, unrecorded, dry_run)
+    if action == "list" and how != caching.Pruning():
+        raise BadInput("these options are for pruning: write `harness cache prune` before them")
+    if action == "prune" and how == caching.Pruning(dry_run=dry_run):
+        raise BadInput("say what to prune: --older-than 30d, --max-size 20g, or --all")
+    storages = caching.storages_of(context, runtime, host)
+    if action == "list":
+        found = caching.contents(context, storages)
+        text, keys = report.contents_text(found), report.contents_json(found)
+        output.show_text_or_json(output_format, f"{text}\n", json_document("cache", keys))
+    else:
+        pruned = caching.prune(context, storages, how)
+        text, keys = report.pruned_text(pruned), report.pruned_json(pruned)
+        output.show_text_or_json(output_format, f"{text}\n", json_document("prune", keys))
+        sys.exit(ExitCode.INCOMPLETE if pruned.problems else ExitCode.DONE)

@@ -9,11 +9,12 @@ from harness.cli.help import Sectioned
 from harness.core.errors import BadInput, ExitCode
 
 if TYPE_CHECKING:
+    from harness.core.context import Context
     from harness.running.choose import Machines
 
 
 @click.command(cls=Sectioned)
-@options.machines(remote=False)
+@options.this_machine
 @click.option(
     "--interpreter",
     metavar="PATH",
@@ -32,17 +33,16 @@ if TYPE_CHECKING:
     "--require-gpu", is_flag=True, help="Exit 3 unless a cell would get a GPU. Implies --download."
 )
 @options.output_format
-@options.verbose
 # The doctor checks this machine's own platform. The other settings apply to what --download builds.
 @options.settings(*(name for name in options.FOR_BUILDING if name != "platform"))
 def doctor(
+    context: "Context",
     machines: "Machines",
     interpreter: str | None,
     download: bool,
     timeout: int,
     require_gpu: bool,
     output_format: str,
-    **settings: str | None,
 ) -> None:
     """Check this machine's driver, engines, disk and environment, and name each fault's fix."""
     from harness.cli import output
@@ -55,7 +55,7 @@ def doctor(
         )
     python = sys.executable if interpreter is None else _program(interpreter)
     question = Question(machines, python, download or require_gpu, timeout)
-    doctor_report = examine(options.context_of(settings), question)
+    doctor_report = examine(context, question)
     text = report.render(doctor_report, colour=output.in_colour())
     output.show_text_or_json(output_format, text, report.as_json(doctor_report))
     sys.exit(ExitCode.INCOMPLETE if require_gpu and not doctor_report.ready else ExitCode.DONE)

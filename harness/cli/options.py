@@ -2,9 +2,9 @@
 
 import functools
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -13,18 +13,28 @@ from harness.runtimes import RUNTIMES
 
 if TYPE_CHECKING:
     from harness.core.context import Context
+    from harness.running.choose import Machines
 
-F = TypeVar("F", bound=Callable[..., Any])
 Decorator = Callable[[Any], Any]
 
 PATH = click.Path(path_type=Path)
 
 
-def together(*options: Decorator) -> Callable[[F], F]:
-    def decorate(command: F) -> F:
+def grouped(name: str, read: Callable[[dict[str, Any]], object], *options: Decorator) -> Decorator:
+    """Return a decorator that adds `options` to a command, and passes them as one argument.
+
+    `read` removes the options' values from the command's arguments, and returns that argument.
+    """
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @functools.wraps(command)
+        def with_the_group(**given: Any) -> None:
+            value = read(given)
+            command(**given, **{name: value})
+
         for option in reversed(options):
-            command = option(command)
-        return command
+            option(with_the_group)
+        return with_the_group
 
     return decorate
 
@@ -40,8 +50,7 @@ def _switch(name: str, help: str, *, default: bool = True) -> Decorator:
     return click.option(flags, default=default, envvar=variable, show_envvar=True, help=help)
 
 
-home = _setting("home", "DIR", "Where caches and runs are kept.")
-_this_machine: list[Callable[[Any], Any]] = [
+_this_machine: list[Decorator] = [
     click.option(
         "--runtime",
         type=click.Choice(["auto", *RUNTIMES], case_sensitive=False),
@@ -53,7 +62,7 @@ _this_machine: list[Callable[[Any], Any]] = [
         "--gpus", default="all", show_default=True, help="As Docker's: all, 2 or device=0,1."
     ),
 ]
-_other_machines: list[Callable[[Any], Any]] = [
+_other_machines: list[Decorator] = [
     click.option(
         "--host",
         multiple=True,
@@ -76,27 +85,20 @@ _other_machines: list[Callable[[Any], Any]] = [
 ]
 
 
-def machines(*, remote: bool) -> Decorator:
-    """Return a decorator that adds the options for where cells run, passed on as `machines`."""
+def _machines(given: dict[str, Any]) -> "Machines":
+    from harness.hosts.nodes import SlurmRequest
+    from harness.running.choose import Machines
 
-    def decorate(command: Callable[..., None]) -> Callable[..., None]:
-        @functools.wraps(command)
-        def placed(runtime: str, gpus: str, **given: Any) -> None:
-            from harness.hosts.nodes import SlurmRequest
-            from harness.running.choose import Machines
+    slurm = [given.pop(f"slurm_{key}", ()) for key in ("partition", "constraint", "option")]
+    request = SlurmRequest(*slurm) if given.pop("slurm", False) or any(slurm) else None
+    return Machines(given.pop("runtime"), given.pop("gpus"), given.pop("host", ()), request)
 
-            hosts = given.pop("host", ())
-            slurm = [given.pop(f"slurm_{key}", ()) for key in ("partition", "constraint", "option")]
-            request = SlurmRequest(*slurm) if given.pop("slurm", False) or any(slurm) else None
-            command(machines=Machines(runtime, gpus, hosts, request), **given)
 
-        return together(*_this_machine, *(_other_machines if remote else ()))(placed)
-
-    return decorate
-
+this_machine = grouped("machines", _machines, *_this_machine)
+machines = grouped("machines", _machines, *_this_machine, *_other_machines)
 
 _SETTINGS: dict[str, Decorator] = {
-    "home": home,
+    "home": _setting("home", "DIR", "Where caches and runs are kept."),
     "platform": _setting("platform", "NAME", "The stacks' machine: x86_64 (default) or aarch64."),
     "pytorch_index": _setting("pytorch-index", "URL", "A mirror of PyTorch's wheel index."),
     "conda_forge": _setting("conda-forge", "URL", "A mirror of the conda-forge channel."),
@@ -125,40 +127,34 @@ _SETTINGS: dict[str, Decorator] = {
 }
 FOR_RESOLVING = ("home", "platform", "pytorch_index", "conda_forge")
 FOR_BUILDING = tuple(name for name in _SETTINGS if name != "build_ahead")
+_verbose = click.option(
+    "--verbose",
+    "-v",
+    count=True,
+    help="Show each command that the harness runs. -vv also shows why it chose each stack.",
+)
 
 
-def settings(*names: str) -> Callable[[F], F]:
-    """Return a decorator that adds the flags of the named settings to a command."""
-    return together(*(_SETTINGS[name] for name in names))
+def settings(*names: str) -> Decorator:
+    """Return a decorator that adds `--verbose` and these settings, passed on as `context`."""
+    return grouped("context", _context, _verbose, *(_SETTINGS[name] for name in names))
 
 
-def verbose(command: Callable[..., None]) -> Callable[..., None]:
-    """Add `--verbose`, which takes effect when the command runs and not when it is parsed."""
+def _context(given: dict[str, Any]) -> "Context":
+    from harness.core import logs
+    from harness.core.context import Context
+    from harness.core.settings import settings_of
 
-    @click.option(
-        "--verbose",
-        "-v",
-        count=True,
-        help="Show each command that the harness runs. -vv also shows why it chose each stack.",
-    )
-    @functools.wraps(command)
-    def logged(verbose: int, **given: Any) -> None:
-        if verbose:
-            from harness.core import logs
-
-            logs.show(verbose)
-        command(**given)
-
-    return logged
+    if verbose := given.pop("verbose"):
+        logs.show(verbose)
+    return Context(settings_of({name: given.pop(name) for name in _SETTINGS if name in given}))
 
 
-for_another_machine: Decorator = together(
-    click.option(
-        "--for-gpu", metavar="NAME", help='Predict support on this GPU: "RTX 3090", A100, sm_86.'
-    ),
-    click.option(
-        "--for-driver", metavar="VERSION", help="Predict support on this driver: 535 or 535.104.05."
-    ),
+for_gpu = click.option(
+    "--for-gpu", metavar="NAME", help='Predict support on this GPU: "RTX 3090", A100, sm_86.'
+)
+for_driver = click.option(
+    "--for-driver", metavar="VERSION", help="Predict support on this driver: 535 or 535.104.05."
 )
 repeat = click.option("--repeat", type=click.IntRange(min=1), help="Attempts for each cell.")
 results_folder = click.option(
@@ -198,11 +194,3 @@ def formats(*more: str) -> Decorator:
 
 
 output_format = formats()
-
-
-def context_of(given: Mapping[str, Any]) -> "Context":
-    """Return a `Context` built from the values of the `settings` options."""
-    from harness.core.context import Context
-    from harness.core.settings import settings_of
-
-    return Context(settings_of(given))

@@ -2,12 +2,13 @@
 
 import functools
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from harness.cli import options
 from harness.cli.help import Sectioned
 from harness.core.errors import BadInput
 from harness.core.model.axes import FLAGS
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 _SINGLE = ("failure", "success", "timeout", "save")
 _AFTER_DASHES = "harness.after_dashes"
 
-which_cells: list[Callable[[Any], Any]] = [
+_which_cells: list[options.Decorator] = [
     click.option(
         "--only", multiple=True, metavar="AXIS=VALUE", help="Keep only these cells. Repeatable."
     ),
@@ -32,12 +33,10 @@ which_cells: list[Callable[[Any], Any]] = [
     click.option(
         "--lock",
         metavar="FILE",
-        type=click.Path(path_type=Path),
+        type=options.PATH,
         help="Take the stacks from this.  [default: NAME.lock.json, if it is beside the scenario]",
     ),
     click.option("--no-lock", is_flag=True, help="Ignore the lock file."),
-]
-access: list[Callable[[Any], Any]] = [
     click.option(
         "--pass-env",
         multiple=True,
@@ -49,12 +48,13 @@ access: list[Callable[[Any], Any]] = [
 shard = click.option("--shard", metavar="I/N", help="Only the I-th of N parts, as 2/3.")
 
 
-def selection_of(
-    paths: Sequence[Path], line: "CommandLine | None", given: dict[str, Any]
-) -> "Selection":
+def _selection(given: dict[str, Any], *, several: bool = False) -> "Selection":
     """Return the `Selection` that the options describe, and remove those options from `given`."""
     from harness.api.selection import Selection
 
+    paths, line = ([given.pop("scenario")], None) if "scenario" in given else _paths_or_line(given)
+    if len(paths) > 1 and not several:
+        raise click.UsageError("Give one scenario.")
     lock, no_lock = given.pop("lock"), given.pop("no_lock")
     if lock and no_lock:
         raise click.UsageError("Give either --lock or --no-lock.")
@@ -73,7 +73,7 @@ def selection_of(
     )
 
 
-def _option(name: str, metavar: str | None, help: str | None, **more: Any) -> Callable[[Any], Any]:
+def _option(name: str, metavar: str | None, help: str | None, **more: Any) -> options.Decorator:
     return click.option(f"--{name}", metavar=metavar, help=help, **more)
 
 
@@ -98,42 +98,31 @@ class Selecting(Sectioned):
         return super().parse_args(ctx, args[:split])
 
 
-def selecting(*, several: bool) -> Callable[[Callable[..., None]], Callable[..., None]]:
+def selecting(*, several: bool) -> options.Decorator:
     """Return a decorator that adds the cell-selecting options, passed on as `selection`.
 
     The command's class must be `Selecting`.
     """
-
-    def decorate(command: Callable[..., None]) -> Callable[..., None]:
-        @functools.wraps(command)
-        def selected(scenarios: tuple[Path, ...], **given: Any) -> None:
-            paths, line = _paths_or_line(scenarios, given)
-            if len(paths) > 1 and not several:
-                raise click.UsageError("Give one scenario.")
-            selection = selection_of(paths, line, given)
-            command(selection=selection, **given)
-
-        metavar = f"SCENARIO{'...' if several else ''} | -- COMMAND..."
-        files = click.argument(
-            "scenarios", nargs=-1, metavar=metavar, type=click.Path(path_type=Path)
-        )
-        decorated: Callable[..., None] = selected
-        for option in reversed([files, *which_cells, *access, *_in_place_of_a_file]):
-            decorated = option(decorated)
-        return decorated
-
-    return decorate
+    metavar = f"SCENARIO{'...' if several else ''} | -- COMMAND..."
+    files = click.argument("scenarios", nargs=-1, metavar=metavar, type=options.PATH)
+    read = functools.partial(_selection, several=several)
+    return options.grouped("selection", read, files, *_which_cells, *_in_place_of_a_file)
 
 
-def _paths_or_line(
-    paths: tuple[Path, ...], given: dict[str, Any]
-) -> tuple[tuple[Path, ...], "CommandLine | None"]:
+# For a command that takes one scenario file, and has its own use for the words after `--`.
+from_a_file = options.grouped(
+    "selection", _selection, click.argument("scenario", type=options.PATH), *_which_cells
+)
+
+
+def _paths_or_line(given: dict[str, Any]) -> tuple[Sequence[Path], "CommandLine | None"]:
     """Return the scenario files, or else the command after `--` with its options.
 
     The options that describe such a command are removed from `given`.
     """
     from harness.scenario.command_line import CommandLine
 
+    paths = given.pop("scenarios")
     words = click.get_current_context().meta[_AFTER_DASHES]
     names = (*FLAGS, *_SINGLE, "requirements", "no_requirements", "mount")
     flags = {name: value for name in names if (value := given.pop(name)) not in (None, (), False)}

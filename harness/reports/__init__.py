@@ -18,7 +18,7 @@ class Format(NamedTuple):
 
 
 FORMATS = {
-    "table": Format(".txt", "plain_text"),
+    "table": Format(".txt", "table"),
     "json": Format(".json", "results_json"),
     "markdown": Format(".md", "issue"),
     "html": Format(".html", "page"),

@@ -9,10 +9,11 @@ from harness import __version__
 from harness.core import versions
 from harness.core.model.outcomes import Bisection, Boundary
 from harness.core.model.result import CellResult, Results
-from harness.core.text import axes_text, counted, one_line, value_text
+from harness.core.text import counted, one_line, value_text
 from harness.reports import markdown, table
+from harness.reports.facts import some
 from harness.reports.gate_status import change_text
-from harness.reports.grid import lay_out, wrap
+from harness.reports.grid import lay_out, paragraphs, wrap
 
 _NAMED = 8
 _TITLES = {
@@ -36,7 +37,7 @@ def render(found: Bisection, results: Results, *, colour: bool = False) -> str:
         *(list(_boundary(each, cells)) for each in found.boundaries),
         [line for note in _notes(found) for line in _text(note, "- ")],
     ]
-    return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
+    return paragraphs(blocks)
 
 
 def as_markdown(found: Bisection, results: Results) -> str:
@@ -64,13 +65,8 @@ def _text(text: str, first: str = "") -> list[str]:
 
 
 def _grid(cells: Sequence[CellResult]) -> list[str]:
-    if not cells:
-        return []
-    grid = lay_out(sorted(cells, key=_place))
-    return [
-        *(wrap(f"Every cell: {axes_text(grid.constants)}") if grid.constants else ()),
-        *grid.lines,
-    ]
+    shared, grid = lay_out(sorted(cells, key=_place)) if cells else ([], [])
+    return shared + grid
 
 
 def _place(cell: CellResult) -> list[tuple[str, object]]:
@@ -110,21 +106,21 @@ def _sides(boundary: Boundary, sides: Sequence[CellResult]) -> Iterator[tuple[st
 def _details(boundary: Boundary, sides: Sequence[CellResult]) -> Iterator[tuple[str, str]]:
     yield "error", sides[1].reason
     if boundary.skipped:
-        yield "skipped", _some([value_text(value) for value in boundary.skipped])
+        yield "skipped", _span(boundary.skipped)
     own = boundary.axis.removeprefix("packages.").lower()
     if others := [change_text(each) for each in boundary.changes if each.name.lower() != own]:
-        yield "with it", _some(others, tail=False)
+        yield "with it", some(others, _NAMED, ", ")
     if boundary.confidence is not None:
         clean = counted(sides[0].attempts, "clean attempt")
         yield "confidence", f"{min(math.floor(boundary.confidence * 100), 99)}%, from {clean}"
 
 
-def _some(names: Sequence[str], *, tail: bool = True) -> str:
+def _span(values: Sequence[str | None]) -> str:
+    """Name all of these values or, if there are many, the first and the last few."""
+    names = list(map(value_text, values))
     if len(names) <= _NAMED:
         return ", ".join(names)
-    if tail:
-        return f"{', '.join(names[:3])}, ..., {', '.join(names[-3:])} ({len(names):,} in all)"
-    return f"{', '.join(names[:_NAMED])}, and {len(names) - _NAMED:,} more"
+    return f"{', '.join(names[:3])}, ..., {', '.join(names[-3:])} ({len(names):,} in all)"
 
 
 def _notes(found: Bisection) -> Iterator[str]:
@@ -136,6 +132,6 @@ def _notes(found: Bisection) -> Iterator[str]:
         )
     for axis, values in found.not_run.items() if found.status != "waiting" else ():
         yield (
-            f"Not run: {axis} {_some([value_text(value) for value in values])}. A change that "
+            f"Not run: {axis} {_span(values)}. A change that "
             "comes and goes among these would be missed."
         )

@@ -61,8 +61,6 @@ def _age(entry: Entry) -> str:
 def contents_json(contents: Contents) -> dict[str, Any]:
     entries = contents.entries
     return {
-        "schema": 1,
-        "kind": "cache",
         "entries": [
             _entry_json(entry, contents) | {"bytes": entry.size, "unshared_bytes": own}
             for entry, own in zip(entries, own_sizes(entries), strict=True)
@@ -79,7 +77,6 @@ def contents_json(contents: Contents) -> dict[str, Any]:
 def pruned_json(pruned: Pruned) -> dict[str, Any]:
     removals = [removal for removal in pruned.removals if removal.entry.size]
     return contents_json(pruned.left) | {
-        "kind": "prune",
         "dry_run": pruned.is_dry_run,
         "removed": [_entry_json(r.entry, pruned.left) | {"freed_bytes": r.size} for r in removals],
         "freed_bytes": sum(removal.size for removal in removals),

@@ -87,7 +87,7 @@ def _first(tests: Sequence[Change]) -> str:
 def change_text(change: Change) -> str:
     if change.before and change.after:
         return f"{change.name} {change.before} -> {change.after}"
-    return f"{change.name} added" if change.after else f"{change.name} gone"
+    return f"{change.name} {change.after} added" if change.after else f"{change.name} removed"
 
 
 def expectations(cells: Sequence[CellResult]) -> str | None:
@@ -119,9 +119,7 @@ def baseline_changes(
     """Yield the kind of change, the cell and its verdicts, for each changed or dropped cell."""
     for cell in changed(cells):
         assert cell.baseline
-        before = f"{cell.word(cell.baseline.verdict)} -> " if cell.baseline.verdict else ""
-        text = same_verdict_text(cell) or before + cell.word(cell.verdict)
-        yield CHANGES[cell.baseline.change], cell, text
+        yield CHANGES[cell.baseline.change], cell, verdict_change(cell)
     for cell in dropped(results, cells):
         yield "dropped", cell, f"was {cell.word(cell.verdict)}"
 
@@ -130,14 +128,14 @@ def changed_tests(cell: CellResult) -> tuple[Change, ...]:
     return cell.baseline.tests if cell.baseline else ()
 
 
-def same_verdict_text(cell: CellResult) -> str | None:
-    """Describe a cell with the baseline's verdict but other test outcomes or another error."""
-    if not cell.baseline or cell.baseline.verdict != cell.verdict:
-        return None
-    still = f"still {cell.word(cell.verdict)}, but"
-    if cell.baseline.tests:
-        return f"{still} {counted(len(cell.baseline.tests), 'test')} changed"
-    return None if cell.baseline.reason is None else f"{still} with another error"
+def verdict_change(cell: CellResult) -> str:
+    """Describe how the verdict of a cell that differs from the baseline has changed."""
+    assert cell.baseline
+    before, now, tests = cell.baseline.verdict, cell.word(cell.verdict), cell.baseline.tests
+    if before and before == cell.verdict:
+        how = f"{counted(len(tests), 'test')} changed" if tests else "with another error"
+        return f"still {now}, but {how}"
+    return f"{cell.word(before)} -> {now}" if before else now
 
 
 def earlier_error(cell: CellResult) -> str | None:

@@ -27,22 +27,20 @@ class Table:
     constants: Row = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
-class Grid:
-    constants: Row  # values that all cells share, left out of the grid to save room
-    lines: list[str]
-
-
 def verdict_text(cell: CellResult) -> str:
     if cell.verdict is None:
+        return aside(cell) or "planned"
+    return " ".join(filter(None, [cell.word(cell.verdict), aside(cell), "!" * breaks(cell)]))
+
+
+def aside(cell: CellResult) -> str:
+    """Return what follows a cell's verdict: its download size, its CPU control or its attempts."""
+    if cell.verdict is None:
         download = cell.stack and cell.stack.download_bytes
-        return size(download) if download else "planned"
-    text = cell.word(cell.verdict)
+        return size(download) if download else ""
     if cell.verdict.is_answer and cell.attempts > 1:
-        text += f" {cell.hits}/{cell.attempts}" if cell.hits else f" x{cell.attempts}"
-    if cell.control:
-        text += f" (CPU {cell.word(cell.control)})"
-    return text + (" !" if breaks(cell) else "")
+        return f"{cell.hits}/{cell.attempts}" if cell.hits else f"x{cell.attempts}"
+    return f"(CPU {cell.word(cell.control)})" if cell.control else ""
 
 
 def _rows(cells: Sequence[CellResult]) -> tuple[list[str], list[Row]]:
@@ -86,13 +84,14 @@ def tables(cells: Sequence[CellResult]) -> Iterator[Table]:
         yield Table(list(shown[0]), None, [title], body, shared)
 
 
-def lay_out(cells: Sequence[CellResult]) -> Grid:
+def lay_out(cells: Sequence[CellResult]) -> tuple[list[str], list[str]]:
+    """Return the lines that name the values left out because all cells share them, and the grid."""
     for table in tables(cells):
-        lines = aligned(_as_text(table))
-        if fits(lines):
-            return Grid(table.constants, lines)
+        shared = wrap(f"Every cell: {axes_text(table.constants)}") if table.constants else []
+        if fits(lines := aligned(_as_text(table))):
+            return shared, lines
     rows = [dict(zip(table.names, values, strict=True)) for values, _ in table.body]
-    return Grid(table.constants, _stacked(cells, rows))
+    return shared, _stacked(cells, rows)
 
 
 def _as_text(table: Table) -> list[list[str]]:

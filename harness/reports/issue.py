@@ -19,8 +19,7 @@ from harness.reports import (
     suite_tables,
 )
 from harness.reports.markdown import code
-from harness.reports.signature import starts_with
-from harness.reports.source import Source
+from harness.reports.source import Source, starts_with
 from harness.verdicts import gate
 from harness.verdicts.summary import by_scenario, summarise
 

@@ -13,8 +13,7 @@ from harness.core.model.result import FAILING, CellResult, Results
 from harness.core.model.verdict import Verdict
 from harness.core.text import axes_text, inert_markup, one_line, printable
 from harness.reports import gate_status, rerun, suite, suite_tables
-from harness.reports.signature import starts_with
-from harness.reports.source import Source
+from harness.reports.source import Source, starts_with
 from harness.verdicts import gate
 from harness.verdicts.expectations import is_unexpected
 from harness.verdicts.summary import by_scenario

@@ -5,8 +5,7 @@ from pathlib import Path
 
 from harness.core.model.result import Results
 from harness.core.text import inert_json
-from harness.reports.signature import head_of
-from harness.reports.source import Source
+from harness.reports.source import Source, head_of
 from harness.store import format
 
 

@@ -1,5 +1,6 @@
-"""The input that every report format is rendered from."""
+"""What every format reads: the source of a new report, and the start of a file that may be one."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 from harness.core.model.result import CellResult, Results
 from harness.store import logs
 
+HEAD_LENGTH = 1 << 20
 _LONGEST_LOG_FOLDER = 45  # leaves room for a log's own name within 80 columns
 
 
@@ -25,3 +27,13 @@ def with_whole_log_paths(results: Results, folder: Path | None) -> Results:
     """Return the results with `folder` before each log's path, unless that would be too long."""
     fits = len(str(folder)) <= _LONGEST_LOG_FOLDER
     return logs.under(results, folder) if folder and fits else results
+
+
+def head_of(path: Path) -> str:
+    with path.open(encoding="utf-8", errors="replace") as file:
+        return file.read(HEAD_LENGTH)
+
+
+def starts_with(pattern: str) -> Callable[[Path], bool]:
+    """Return a test of whether a file starts with a pattern, in which `.` matches line breaks."""
+    return lambda path: bool(re.match(pattern, head_of(path), re.DOTALL))

@@ -9,8 +9,7 @@ from harness.core.model.axes import STACK_AXES
 from harness.core.model.result import CellResult, Results
 from harness.core.text import one_line
 from harness.reports import gate_status, suite
-from harness.reports.signature import starts_with
-from harness.reports.source import Source
+from harness.reports.source import Source, starts_with
 
 _LONGEST = 2000
 # Where `;` separates fields, as in much of Europe, a spreadsheet starts a new one after it.

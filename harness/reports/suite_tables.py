@@ -58,12 +58,7 @@ def _share(groups: Sequence[Group]) -> int:
     """Return how many tests each group may name: all of them if they fit, or else a few."""
     if (count := sum(len(group.tests) for group in groups)) <= _LINES:
         return count
-    fits = (
-        most
-        for most in range(_MOST_IN_A_GROUP, _FEWEST_IN_A_GROUP, -1)
-        if sum(min(len(group.tests), most) for group in groups) <= _LINES
-    )
-    return next(fits, _FEWEST_IN_A_GROUP)
+    return min(_LINES // len(groups), _MOST_IN_A_GROUP)
 
 
 def _in_columns(

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 import click
 
@@ -10,6 +11,7 @@ from harness.core.model.verdict import Verdict
 from harness.core.text import axes_text, one_line, size
 from harness.reports import facts, gate_status, numbers, predictions, suite, suite_tables
 from harness.reports.grid import lay_out, paragraphs, wrap
+from harness.reports.source import HEAD_LENGTH, Source, head_of, with_whole_log_paths
 from harness.verdicts import flaky
 from harness.verdicts.expectations import is_unexpected
 from harness.verdicts.gate import breaks
@@ -23,21 +25,39 @@ _COLOURS = {
     "timeout": "magenta",
     "error": "yellow",
 }
+# A table has no signature, so it is recognised by its machines, title, grid and summary.
+_MACHINES = re.compile(r"(No GPU found|GPU)( on \S+)?: ")
+_GRID = re.compile(
+    r"(?m)(^|  )(passed|failed|reproduced|different|timeout|untested|impossible|error|planned"
+    r"|[\d.]+ [KMG]iB)\b"
+)
+_SUMMARY = re.compile(
+    r"(fails|reproduces) when |no cell \w+ or passed: |(none failed|not reproduced): \d"
+    r"|\w+ in [\d,]+ cells?, and none passed|[\d,]+ \w+ and [\d,]+ passed; "
+    r"|[\d,]+ cells? to run on "
+)
+_NO_CELLS = re.compile(r"No cells\.|Unfinished: [\d,]+ cells? not run\.")
 
 
-def render(results: Results, *, colour: bool = False, metrics: bool = False) -> str:
-    """Render results for a terminal. `metrics` also shows those of scenarios that define none."""
+def recognises(path: Path) -> bool:
+    text = head_of(path)
+    blocks = text.split("\n\n")[bool(_MACHINES.match(text)) :]
+    if len(blocks) < 2:
+        return any(map(_NO_CELLS.match, blocks))
+    is_cut = len(text) == HEAD_LENGTH
+    return bool(_GRID.search(blocks[1])) and (is_cut or any(map(_SUMMARY.match, blocks[2:])))
+
+
+def render(source: Source) -> str:
+    results, colour = with_whole_log_paths(source.results, source.folder), source.colour
     blocks = [host_lines(results)]
     for scenario, cells in facts.scenarios(results):
-        grid = lay_out(cells)
+        constants, grid = lay_out(cells)
         tests = suite.of(cells)
         blocks += [
-            [
-                *title_lines(scenario),
-                *(wrap(f"Every cell: {axes_text(grid.constants)}") if grid.constants else ()),
-            ],
-            [coloured(line) if colour else line for line in grid.lines],
-            *(numbers.blocks(cells) if metrics or scenario.measured else ()),
+            [*title_lines(scenario), *constants],
+            [coloured(line) if colour else line for line in grid],
+            *(numbers.blocks(cells) if source.metrics or scenario.measured else ()),
             *(suite_tables.blocks(tests, coloured if colour else str) if tests else ()),
             *reasons(cells),
             list(_ruled_out(cells, scenario)),

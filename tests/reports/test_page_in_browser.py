@@ -275,7 +275,7 @@ def test_the_heading_has_the_gates_machines_and_what_broke(visit):
         "is broken in 1",
         "baseline: 1 broke, 1 fixed, 1 no longer in the matrix",
         "numpy 1.26.4 -> 2.0.0",
-        "was different, now passed; no package differs",
+        "different -> passed; no package differs",
     ):
         assert said in text
     page.locator(".changes").get_by_role("link", name=FAILING).click()

@@ -7,11 +7,16 @@ from rich.cells import cell_len
 from harness.core.model.host import HostFacts
 from harness.core.model.result import Results, StackFacts
 from harness.core.model.verdict import Verdict
-from harness.reports.table import render
+from harness.reports.source import Source
+from harness.reports.table import render as render_source
 from tests.support.values import result
 
 OLD = StackFacts("a", "3.7.12", "1.2.0", "pypi", "10.0", "7.6.2")
 NEW = StackFacts("b", "3.11.9", "2.3.0", "pypi", "12.1", "8.9.2")
+
+
+def render(found, **how):
+    return render_source(Source(found, **how))
 
 
 def table(cells, **fields):

@@ -13,6 +13,7 @@ from harness.core.model.verdict import Verdict
 from harness.core.progress import Progress
 from harness.core.settings import Settings
 from harness.reports import table
+from harness.reports.source import Source
 from harness.running import planning
 from harness.scenario.matrix import expand
 from harness.verdicts.summary import summarise
@@ -46,7 +47,7 @@ def showing_a_sparse_plan(count, context):
 
 def _showing(cells, context):
     plans = planning.plan_cells(context, lambda _: Stack("x86_64", "3.11.9", (), ()), cells)
-    return lambda: table.render(planning.as_plan(plans))
+    return lambda: table.render(Source(planning.as_plan(plans)))
 
 
 def summarising(count, _):

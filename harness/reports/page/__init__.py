@@ -1,8 +1,7 @@
 """Renders the HTML report as one self-contained file."""
 
 from harness.reports.page import data, document, overview
-from harness.reports.signature import starts_with
-from harness.reports.source import Source
+from harness.reports.source import Source, starts_with
 
 recognises = starts_with(r'<!doctype html>.*?<p class="eyebrow">harness (report|plan)</p>')
 

@@ -140,12 +140,10 @@ def _prediction(results: Results, cell: CellResult) -> dict[str, str | None]:
 
 
 def _change(cell: CellResult) -> str | None:
-    if not cell.baseline:
-        return None
-    if still := gate_status.same_verdict_text(cell):
-        return "; ".join(filter(None, [still, gate_status.earlier_error(cell)]))
-    words, before = gate_status.CHANGES.get(cell.baseline.change), cell.baseline.verdict
-    return f"{words}; was {cell.word(before)}" if words and before else words or "the same"
+    if not (cell.baseline and cell.baseline.change in gate_status.CHANGES):
+        return "the same" if cell.baseline else None
+    change = f"{gate_status.CHANGES[cell.baseline.change]}: {gate_status.verdict_change(cell)}"
+    return "; ".join(filter(None, [change, gate_status.earlier_error(cell)]))
 
 
 def _attempts(cell: CellResult) -> str | None:

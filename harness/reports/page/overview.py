@@ -9,7 +9,7 @@ from harness.core.model.result import CellResult, Change, Results, ScenarioFacts
 from harness.core.model.verdict import Verdict
 from harness.core.secrets import scrub
 from harness.core.text import axes_text, one_line, size
-from harness.reports import facts, gate_status, predictions, suite
+from harness.reports import facts, gate_status, grid, predictions, suite
 from harness.reports.page import suites
 from harness.reports.page.layout import Layout, lay_out
 from harness.verdicts import gate
@@ -51,17 +51,7 @@ class Entry:
 
     @property
     def aside(self) -> str:
-        """Return the small text after the verdict: a download size, CPU control or attempts."""
-        cell = self.cell
-        if cell.verdict is None:
-            download = cell.stack and cell.stack.download_bytes
-            return size(download) if download else ""
-        if cell.control:
-            return f"CPU {cell.word(cell.control)}"
-        if not cell.verdict.is_answer or cell.attempts < 2:
-            return ""
-        times = "\N{MULTIPLICATION SIGN}"
-        return f"{cell.hits}/{cell.attempts}" if cell.hits else f"{times}{cell.attempts}"
+        return grid.aside(self.cell)
 
 
 @dataclass(frozen=True)
@@ -173,9 +163,7 @@ def _changes(entries: Sequence[Entry]) -> list[Finding]:
     groups: dict[tuple[str, str, tuple[str, ...], tuple[Change, ...]], list[Entry]] = {}
     for cell in gate_status.changed([entry.cell for entry in entries]):
         assert cell.baseline
-        before, now = cell.baseline.verdict, cell.word(cell.verdict)
-        text = f"was {cell.word(before)}, now {now}" if before else now
-        text = gate_status.same_verdict_text(cell) or text
+        text = gate_status.verdict_change(cell)
         parts = tuple(map(gate_status.change_text, cell.baseline.differences))
         if more := gate_status.earlier_error(cell) if parts else gate_status.differences_text(cell):
             text += f"; {more}"

@@ -1,3 +1,5 @@
+"""The commands that build and use stacks: `run`, `build` and `shell`."""
+
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -5,19 +7,21 @@ from typing import TYPE_CHECKING
 import click
 
 from harness.cli import options
-from harness.cli.selection import Selecting, selecting, shard
+from harness.cli.help import Sectioned
+from harness.cli.selection import Selecting, from_a_file, selecting, shard
 from harness.core.errors import ExitCode
 from harness.reports import FORMATS
 
 if TYPE_CHECKING:
     from harness.api.selection import Selection
+    from harness.core.context import Context
     from harness.running.choose import Machines
 
 
 @click.command(cls=Selecting)
 @selecting(several=True)
 @shard
-@options.machines(remote=True)
+@options.machines
 @click.option(
     "--jobs",
     "-j",
@@ -35,11 +39,12 @@ if TYPE_CHECKING:
 @options.results_folder
 @options.reports
 @options.metrics
-@options.for_another_machine
+@options.for_gpu
+@options.for_driver
 @options.formats(*FORMATS)
-@options.verbose
 @options.settings(*options.FOR_BUILDING, "build_ahead")
 def run(
+    context: "Context",
     selection: "Selection",
     machines: "Machines",
     jobs: int | None,
@@ -53,7 +58,6 @@ def run(
     for_gpu: str | None,
     for_driver: str | None,
     output_format: str,
-    **settings: str | None,
 ) -> None:
     """Build the stacks, run the cells, and print the table.
 
@@ -66,7 +70,6 @@ def run(
 
     predict_for = predicting.machine(for_gpu, for_driver)
     check_reports(reports)
-    context = options.context_of(settings)
     gates = reporting.Gates(baseline, require_gpu)
     each_cell = Options(jobs, control=not no_control)
     how = operations.Execution(machines, out, resume, each_cell, gates, predict_for, reports)
@@ -75,3 +78,42 @@ def run(
     to_write = gates.reports_to_write(reports, results, context.progress)
     show_and_report(results, output_format, folder, to_write, metrics)
     sys.exit(ExitCode.INTERRUPTED if context.processes.stop.is_set() else exit_code(results))
+
+
+@click.command(cls=Selecting)
+@selecting(several=True)
+@shard
+@options.machines
+@options.output_format
+@options.settings(*options.FOR_BUILDING)
+def build(
+    context: "Context", selection: "Selection", machines: "Machines", output_format: str
+) -> None:
+    """Build the stacks, and run nothing. It needs no GPU.
+
+    With --registry and --push, other machines then have nothing to build.
+    """
+    from harness.api import operations
+    from harness.cli import output
+
+    results = operations.build(context, selection, machines)
+    context.progress.say("")
+    output.show(results, output_format)
+    output.exit_as_gated(results)
+
+
+@click.command(cls=Sectioned)
+@from_a_file
+@click.argument("command", nargs=-1, metavar="[-- COMMAND...]")
+@options.machines
+@options.settings(*options.FOR_BUILDING)
+def shell(
+    context: "Context", selection: "Selection", machines: "Machines", command: tuple[str, ...]
+) -> None:
+    """Open a shell in one cell, or run a command there.
+
+    It has the cell's stack, files, variables and GPU. Choose the cell with --only.
+    """
+    from harness.api import operations
+
+    sys.exit(operations.shell(context, selection, operations.Execution(machines), command))

@@ -1,3 +1,5 @@
+"""The commands that look into a failure: `triage`, `bisect` and `export`."""
+
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -6,10 +8,50 @@ import click
 
 from harness.cli import options
 from harness.cli.selection import Selecting, selecting
+from harness.core.errors import ExitCode
 
 if TYPE_CHECKING:
     from harness.api.selection import Selection
+    from harness.core.context import Context
     from harness.running.choose import Machines
+
+
+@click.command(cls=Selecting)
+@selecting(several=False)
+@options.machines
+@options.repeat
+@click.option(
+    "--max-stacks",
+    type=click.IntRange(min=0),
+    default=8,
+    show_default=True,
+    help="The most neighbouring stacks to build.",
+)
+@options.results_folder
+@options.output_format
+@options.settings(*options.FOR_BUILDING)
+def triage(
+    context: "Context",
+    selection: "Selection",
+    machines: "Machines",
+    max_stacks: int,
+    out: Path | None,
+    output_format: str,
+) -> None:
+    """Tell stack from memory from code, and find a stack that works.
+
+    It starts from the first cell that reproduces, or the one that --only names.
+    """
+    from harness.api import operations
+    from harness.cli import output
+
+    found, results, folder = operations.triage(
+        context, selection, operations.Execution(machines, out), max_stacks
+    )
+    context.progress.say("")
+    output.show(results, output_format, folder, found)
+    if not found.start:
+        output.exit_as_gated(results)
 
 
 def _confidence(ctx: click.Context, param: click.Parameter, text: str) -> float:
@@ -48,15 +90,15 @@ def _confidence(ctx: click.Context, param: click.Parameter, text: str) -> float:
     help="Stop at the framework's release, and don't test its CUDA and cuDNN apart.",
 )
 @selecting(several=False)
-@options.machines(remote=True)
+@options.machines
 @click.option("--repeat", type=click.IntRange(min=1), help="The fewest attempts for a pass.")
 @click.option("--resume", is_flag=True, help="Reuse the answers of a finished bisection.")
 @click.option("--restart", is_flag=True, help="Start an unfinished bisection again.")
 @options.results_folder
 @options.formats("markdown")
-@options.verbose
 @options.settings(*options.FOR_BUILDING)
 def bisect(
+    context: "Context",
     good: tuple[str, ...],
     bad: tuple[str, ...],
     axis: str | None,
@@ -70,7 +112,6 @@ def bisect(
     restart: bool,
     out: Path | None,
     output_format: str,
-    **settings: str | None,
 ) -> None:
     """Find the version or driver in which a failure began, or ended.
 
@@ -88,7 +129,6 @@ def bisect(
 
     if resume and restart:
         raise click.UsageError("Give either --resume or --restart.")
-    context = options.context_of(settings)
     question = Question(
         good, bad, axis, skip, None if steady else confidence, not no_separate, restart
     )
@@ -99,3 +139,41 @@ def bisect(
     if output_format == "table" and found.boundaries:
         context.progress.say("For a report to paste, add --resume --format markdown.")
     sys.exit(found.exit_code)
+
+
+@click.command(cls=Selecting)
+@selecting(several=False)
+@options.machines
+@options.repeat
+@click.option(
+    "--out",
+    metavar="DIR",
+    type=options.PATH,
+    help="A new or empty folder.  [default: NAME-bundle]",
+)
+@options.output_format
+@options.settings(*options.FOR_BUILDING)
+def export(
+    context: "Context",
+    selection: "Selection",
+    machines: "Machines",
+    out: Path | None,
+    output_format: str,
+) -> None:
+    """Write a folder for a bug report, which runs with Docker alone.
+
+    It holds the first cell that reproduces, or the one that --only names.
+    """
+    from harness.api import operations
+    from harness.cli.output import show
+
+    named = [path for path in selection.paths if isinstance(path, Path)]
+    bundle, results, folder = operations.export(
+        context,
+        selection,
+        operations.Execution(machines),
+        out or Path(f"{named[0].stem if named else Path.cwd().name}-bundle"),
+    )
+    context.progress.say("" if bundle else "\nNo cell could be run, so nothing was written.\n")
+    show(results, output_format, None if bundle else folder, bundle)
+    sys.exit(ExitCode.DONE if bundle else ExitCode.INCOMPLETE)

@@ -1,3 +1,5 @@
+"""The commands that help to write a scenario: `init` and `schema`."""
+
 import json
 import shlex
 from pathlib import Path
@@ -39,3 +41,24 @@ def init(path: Path, source: str, output_format: str) -> None:
         click.echo(json.dumps({"schema": 1, "kind": "init", "path": str(path)}))
     else:
         click.echo(f"Wrote {path}. Edit it, then: harness run {shlex.quote(str(path))}")
+
+
+@click.command()
+@click.option(
+    "--format",
+    type=click.Choice(["json"], case_sensitive=False),
+    default="json",
+    expose_value=False,
+    help="JSON is the only format.",
+)
+def schema() -> None:
+    """Print the JSON Schema of a scenario, for editors.
+
+    Save it as scenario.schema.json, and start each scenario beside it with:
+
+    \b
+      # yaml-language-server: $schema=scenario.schema.json
+    """
+    from harness.scenario import json_schema
+
+    click.echo(json_schema.text(), nl=False)

@@ -62,12 +62,11 @@ def stored(
 
 
 def _address_of(
-    index: Index, stack: Stack, package: P, wanted: Callable[[str], bool]
+    index: Index, stack: Stack, package: Package | CondaPackage, wanted: Callable[[str], bool]
 ) -> str | None:
     if package.url:
         # As in uv, an index's login also serves other addresses on its server.
-        url = str(package.url)
-        forms = (url, *(with_login(url, each) for each in index.addresses))
+        forms = (package.url, *[with_login(package.url, each) for each in index.addresses])
         return next((each for each in forms if is_address(each) and wanted(each)), None)
     assert isinstance(package, Package)
     if not any(map(wanted, index.addresses)):

@@ -41,7 +41,7 @@ class Trouble:
 
     def renew(self, code=""):
         """With two stacks that no home or engine has yet."""
-        salt = uuid.uuid4().hex
+        salt = uuid.uuid4().hex[:7]  # A longer one would look like a token, and be private.
         for version in ("1.0", "2.0"):
             self.index.add("lib", version, folder=salt, code=f"# {salt}\n{code}")
         self.cli.env["UV_DEFAULT_INDEX"] = f"{self.index.root}/{salt}"

@@ -3,8 +3,9 @@ import pytest
 from harness.catalog import drivers as catalog
 from harness.core.errors import BadInput
 from harness.core.model.host import Gpu, HostFacts
-from harness.investigate.bisect import candidates, flags
+from harness.investigate.bisect import candidates, goal
 from harness.investigate.bisect.drivers import Drivers, like_machines
+from harness.scenario import axes
 from tests.support.values import SCENARIO
 
 KNOWN = {
@@ -71,7 +72,7 @@ def test_a_day_with_no_nightly_names_those_there_are():
 
 def test_a_series_sorts_as_its_newest_release():
     written = ["nightly", "2.1", "2.10.0", "latest", "2.1.0", "2.2.0"]
-    assert candidates.in_order("torch", written) == [
+    assert axes.named("torch").in_order(written) == [
         *("2.1.0", "2.1", "2.2.0", "2.10.0", "latest", "nightly")
     ]
 
@@ -90,7 +91,9 @@ class TestDrivers:
 
     def test_a_series_is_the_driver_at_hand_or_else_its_newest(self):
         def exact(installed, tried=(), skipped=()):
-            return Drivers((installed,), tried, T4).exact("550", None, skipped.__contains__)
+            return Drivers((installed,), tried, T4).exact(
+                "550", None, lambda cell: cell["driver"] in skipped
+            )
 
         *_, before, newest = [each for each in catalog.releases() if each.startswith("550.")]
         assert exact("535.104.05") == newest
@@ -131,8 +134,8 @@ class TestDrivers:
     ],
 )
 def test_several_values_in_a_flag(written, values):
-    assert flags.several_values("--axis", written, SCENARIO)[1] == values
+    assert goal.several_values("--axis", written, SCENARIO)[1] == values
 
 
 def test_numbers_are_searched_from_the_least():
-    assert candidates.in_order("params.n", ["8", "1", "16", "2"]) == ["1", "2", "8", "16"]
+    assert axes.named("params.n").in_order(["8", "1", "16", "2"]) == ["1", "2", "8", "16"]

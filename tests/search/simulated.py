@@ -4,7 +4,6 @@ import math
 import random
 from dataclasses import replace
 
-from harness.investigate.search.ends import check_ends
 from harness.investigate.search.examiner import Examiner, Seen
 from harness.investigate.search.isolate import isolate
 from harness.verdicts.flaky import PassRule
@@ -49,7 +48,7 @@ def values(axis, good, bad):
 
 def bisect(oracle, good, bad, pass_rule=PassRule()):  # noqa: B008
     examiner = Examiner(oracle, pass_rule)
-    return isolate(examiner, good, bad, values) if check_ends(examiner, [(good, bad)]) else []
+    return isolate(examiner, good, bad, values) if examiner.check_ends([(good, bad)]) else []
 
 
 def flaky_searches(rate, first_bad=None, searches=1000):
@@ -60,7 +59,7 @@ def flaky_searches(rate, first_bad=None, searches=1000):
         oracle = SimulatedOracle(
             lambda cell, boundary=boundary: rate * (cell["v"] >= boundary), seed
         )
-        found = [each.crossing for each in bisect(oracle, {"v": 0}, {"v": VERSIONS - 1})]
+        found = bisect(oracle, {"v": 0}, {"v": VERSIONS - 1})
         right += [(c.bad["v"], c.confidence >= 0.95) for c in found] == [(boundary, True)]
         stacks, attempts = stacks + len(oracle.cells), attempts + oracle.attempts
     return right, stacks / searches, attempts / searches

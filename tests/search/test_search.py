@@ -43,15 +43,15 @@ class TestOneAxis:
         good, bad = (len(truth) - 1, 0) if backwards else (0, len(truth) - 1)
         oracle = oracle_of(truth, built=[{"v": v} for v in built])
         found = bisect(oracle, {"v": good}, {"v": bad}, pass_rule)
-        check([each.crossing for each in found], truth)
+        check(found, truth)
         assert bool(found) == (truth[good] == 0 and truth[bad] == 1)
-        assert all(each.is_exact == (not each.crossing.skipped) for each in found)
+        assert all(each.is_exact == (not each.skipped) for each in found)
 
     @settings(max_examples=400)
     @given(TRUTHS, RIGOURS)
     def test_exploring_finds_a_boundary_wherever_there_is_one(self, truth, pass_rule):
         cells = [{"v": v} for v in range(len(truth))]
-        found = Line(Examiner(oracle_of(truth), pass_rule), cells).crossings(explore=True)
+        found = Line(Examiner(oracle_of(truth), pass_rule), "v", cells).crossings(explore=True)
         check(found, truth)
         assert bool(found) == bool(oracle(truth))
         if len(oracle(truth)) <= 2:
@@ -64,7 +64,7 @@ class TestOneAxis:
         built = [{"v": v} for v in data.draw(st.sets(st.integers(0, count - 1)))]
         oracle = oracle_of([v >= first_bad for v in range(count)], built=built)
         [found] = bisect(oracle, {"v": 0}, {"v": count - 1}, pass_rule)
-        assert found.crossing.bad == {"v": first_bad}
+        assert found.bad == {"v": first_bad}
         assert len(oracle.cells.keys() - set(map(str, built))) <= math.ceil(math.log2(count)) + 2
 
     def test_a_stack_that_is_built_goes_before_the_very_middle(self):
@@ -85,7 +85,7 @@ class TestSeveralAxes:
     def test_it_convicts_those_that_it_takes(self, first_bad):
         oracle = SimulatedOracle(lambda cell: all(cell[axis] >= v for axis, v in first_bad.items()))
         found = bisect(oracle, self.GOOD, self.BAD)
-        assert {each.axis: each.crossing.bad[each.axis] for each in found} == first_bad
+        assert {each.axis: each.bad[each.axis] for each in found} == first_bad
         for each in found:
             assert each.is_exact
             assert each.given.keys() == first_bad.keys() - {each.axis}
@@ -107,10 +107,10 @@ class TestSeveralAxes:
         found = isolate(examiner, good, bad, values)
         assert found
         for each in found:
-            assert (rate(each.crossing.good), rate(each.crossing.bad)) == (0, 1)
-            assert all(rate(cell) is None for cell in each.crossing.skipped)
+            assert (rate(each.good), rate(each.bad)) == (0, 1)
+            assert all(rate(cell) is None for cell in each.skipped)
             if each.is_exact:
-                assert sum(abs(each.crossing.good[a] - each.crossing.bad[a]) for a in "abc") == 1
+                assert sum(abs(each.good[a] - each.bad[a]) for a in "abc") == 1
 
     def test_axes_that_only_change_together_are_not_told_apart(self):
         oracle = SimulatedOracle(lambda cell: cell["a"] == 5 if cell["a"] == cell["b"] else None)

@@ -9,19 +9,19 @@ from harness.core.model.axes import Axes
 from harness.core.model.outcomes import Bisection, Boundary
 from harness.core.model.scenario import Scenario
 from harness.core.text import counted
-from harness.investigate.bisect import candidates, conclusion
+from harness.investigate.bisect import candidates, conclusion, memory
 from harness.investigate.bisect.candidates import Value
 from harness.investigate.bisect.drivers import Drivers, Waiting, like_machines
 from harness.investigate.bisect.goal import Goal, Question
-from harness.investigate.bisect.memory import Memory
 from harness.investigate.bisect.oracle import CellOracle, NoHostLeft
 from harness.investigate.bisect.separate import blames_idle_cudnn, separate
-from harness.investigate.search.ends import check_ends
 from harness.investigate.search.examiner import Examiner
-from harness.investigate.search.isolate import Culprit, isolate
-from harness.investigate.search.line import Line
+from harness.investigate.search.isolate import isolate
+from harness.investigate.search.line import Culprit, Line
 from harness.running.session import Session
+from harness.scenario import axes
 from harness.scenario.matrix import Releases
+from harness.store import search
 from harness.verdicts import flaky
 
 
@@ -42,11 +42,14 @@ class Bisector:
         self._goal = goal
         self._releases = releases
         self._hosts = hosts = session.hosts()
-        self._memory = memory = Memory(session, scenario, question, resume)
-        here = not session.is_remote
-        gpu = next((gpu for host in hosts for gpu in host.gpus), memory.state.gpu) if here else None
-        memory.change(gpu=gpu, needs_reboots=gpu is not None and "driver" in goal.searched)
-        batches = memory.batches(hosts, any_driver="driver" in goal.searched)
+        state = memory.opened(session, scenario, question, resume)
+        with_gpus, any_driver = [host for host in hosts if host.gpus], "driver" in goal.searched
+        gpu = None if session.is_remote else with_gpus[0].gpus[0] if with_gpus else state.gpu
+        self._state = replace(state, gpu=gpu, needs_reboots=gpu is not None and any_driver)
+        search.write(session.folder.path, self._state)
+        batches = session.batches(state.id)
+        if with_gpus:
+            batches = [b for b in batches if memory.could_be_from(with_gpus, b, any_driver)]
         tried = ((batch.observed or {}).get("driver") for batch in batches)
         named = (*goal.listed.get("driver", ()), goal.good.get("driver"), goal.bad.get("driver"))
         self._drivers = Drivers(
@@ -55,7 +58,7 @@ class Bisector:
             gpu=gpu,
             named=tuple(filter(None, named)),
         )
-        self._oracle = CellOracle(session, scenario, memory.state, self._drivers, goal)
+        self._oracle = CellOracle(session, scenario, self._state, self._drivers, goal)
         self._oracle.recall(batches)
         # A metric failure already has repeated rounds and its own test against noise.
         usual = flaky.PassRule(question.confidence, scenario.repeat)
@@ -72,7 +75,8 @@ class Bisector:
         except NoHostLeft as error:
             summary = f"it stopped, since {error}. The same command goes on"
             outcome = Bisection("none", summary, incomplete=True)
-        self._memory.change(finished=outcome.status != "waiting" and not outcome.incomplete)
+        finished = outcome.status != "waiting" and not outcome.incomplete
+        search.write(self._session.folder.path, replace(self._state, finished=finished))
         hits, attempts = self._examiner.rate
         return replace(outcome, hits=hits, attempts=attempts, not_run=self._not_run())
 
@@ -101,19 +105,15 @@ class Bisector:
             self._use_the_installed_driver(*pairs[0])
         if not self._names_failure:  # An earlier judge recorded no faults to follow.
             self._oracle.forget_outdated([bad for _, bad in pairs if self._oracle.can_run_now(bad)])
-        ends = check_ends(self._examiner, pairs)
-        if ends:
+        if ends := self._examiner.check_ends(pairs):
             self._oracle.follow(ends[1])
-        found = isolate(self._examiner, *ends, self._values) if ends else []
-        if ends and found:
-            given = _distinguishing_axes(ends[1], [bad for _, bad in pairs])
-            return self._concluded([(each, given) for each in found])
-        reasons = [conclusion.why_not(self._oracle, *pair) for pair in ([ends] if ends else pairs)]
+            if found := isolate(self._examiner, *ends, self._values):
+                given = _distinguishing_axes(ends[1], [bad for _, bad in pairs])
+                return self._concluded([(each, given) for each in found])
         # Report the pair that got furthest, since its reason says the most.
-        failing = [
-            n for n, pair in enumerate(pairs) if not ends and self._oracle.seen(pair[1]).hits
-        ]
-        reason, incomplete = reasons[failing[0]] if failing else min(reasons, key=lambda r: r[1])
+        failing = [ends] if ends else [pair for pair in pairs if self._oracle.seen(pair[1]).hits]
+        reasons = (conclusion.why_not(self._oracle, *pair) for pair in failing[:1] or pairs)
+        reason, incomplete = min(reasons, key=lambda each: each[1])
         return Bisection("none", reason, incomplete=incomplete)
 
     def _along(self, axis: str) -> Bisection:
@@ -125,9 +125,9 @@ class Bisector:
         self._lines += [(axis, cells) for cells in lines]
         starts = [cells[0] for cells in lines]
         found = [
-            (Culprit(axis, crossing), _distinguishing_axes(cells[0], starts, but=axis))
+            (crossing, _distinguishing_axes(cells[0], starts, but=axis))
             for cells in lines
-            for crossing in Line(self._examiner, cells).crossings(explore=True)
+            for crossing in Line(self._examiner, axis, cells).crossings(explore=True)
         ]
         if found:
             return self._concluded(found)
@@ -137,12 +137,12 @@ class Bisector:
         counts = {"fail": failing, "pass": passing, "gave no answer": sum(e.spent for e in seen)}
         tally = ", ".join(f"{count:,} {word}" for word, count in counts.items() if count)
         clean = min((each.clean for each in seen if each.fails is False), default=0)
-        errors = any(conclusion.is_error(self._oracle.result(c)) for c in every)
+        incomplete = self._oracle.has_error(every) or not failing + passing
         notes = conclusion.idle_cudnn(self._oracle, every)
         if clean and not failing:
             notes = (f"In a cell, {flaky.ruled_out_text(clean)}. --repeat makes more.", *notes)
         summary = f"no two cells that differ in {axis} alone disagree: {tally}"
-        return Bisection("none", summary, incomplete=errors or not failing + passing, notes=notes)
+        return Bisection("none", summary, incomplete=incomplete, notes=notes)
 
     def _concluded(self, found: Sequence[tuple[Culprit, Axes]]) -> Bisection:
         """Build the outcome from the culprits.
@@ -152,13 +152,10 @@ class Bisector:
         notes = [doubt for each, _ in found for doubt in conclusion.doubts(self._oracle, each)]
         found = [each for each in found if not blames_idle_cudnn(self._oracle, each[0])]
         if not found:
-            summary = (
-                "the cells that disagree differ in cudnn, but cuDNN did no work in one or both"
-            )
-            return Bisection("none", summary, notes=tuple(dict.fromkeys(notes)))
+            why = "the cells that disagree differ in cudnn, but cuDNN did no work in one or both"
+            return Bisection("none", why, notes=tuple(dict.fromkeys(notes)))
         boundaries = [self._boundary(*each) for each in found]
-        hidden = (self._oracle.result(cell) for each, _ in found for cell in each.crossing.skipped)
-        incomplete = any(map(conclusion.is_error, hidden))
+        incomplete = self._oracle.has_error(cell for each, _ in found for cell in each.skipped)
         searched = len(self._lines)
         for step, given in found if self._question.separates else ():
             for note, parts in separate(self._examiner, self._oracle, step, self._values):
@@ -185,11 +182,10 @@ class Bisector:
         )
 
     def _boundary(self, found: Culprit, given: Axes) -> Boundary:
-        axis, good, bad = found.axis, found.crossing.good, found.crossing.bad
-        self._decisive += [good, bad, *found.crossing.skipped]
-        skipped = [cell[axis] for cell in found.crossing.skipped]
+        self._decisive += [found.good, found.bad, *found.skipped]
+        skipped = [cell[found.axis] for cell in found.skipped]
         if not found.is_alone:
-            skipped = self._between(axis, good, bad)
+            skipped = self._between(found.axis, found.good, found.bad)
         return conclusion.boundary_of(self._oracle, found, skipped, given)
 
     def _values(self, axis: str, good: Axes, bad: Axes) -> list[Value]:
@@ -210,7 +206,7 @@ class Bisector:
             values = spread = self._drivers.spread(written, self._oracle.cuda_of(base))
             if not spread:
                 raise BadInput(f"no driver in {', '.join(written)} can run this GPU and this CUDA")
-        return candidates.in_order(axis, values)
+        return axes.named(axis).in_order(list(values))
 
     def _pins(self, ends: Sequence[Axes]) -> list[Axes]:
         is_remote = self._session.is_remote
@@ -226,9 +222,7 @@ class Bisector:
 
     def _on_a_driver(self, end: Axes) -> Axes:
         cuda = self._oracle.cuda_of(end)
-        driver = self._drivers.exact(
-            end["driver"] or "", cuda, lambda each: self._goal.is_skipped({"driver": each})
-        )
+        driver = self._drivers.exact(end["driver"] or "", cuda, self._goal.is_skipped)
         if self._oracle.needs_reboots and (refusal := self._drivers.refusal(driver, cuda)):
             raise BadInput(f"driver {driver} can't be an end: {refusal}")
         return {**end, "driver": driver}
@@ -252,7 +246,7 @@ class Bisector:
     def _progress(self) -> Iterator[str]:
         yield from (host.label for host in self._hosts if not host.gpus)
         cells = next((cells for axis, cells in reversed(self._lines) if axis == "driver"), [])
-        for crossing in Line(self._examiner, cells).so_far():
+        for crossing in Line(self._examiner, "driver", cells).so_far():
             left = sum(self._oracle.seen(cell).is_untried for cell in crossing.skipped)
             reboots = max(math.ceil(math.log2(left + 1)), 1)
             yield (

@@ -17,11 +17,13 @@ Value = str | None
 _MOST_INTEGERS = 10_000
 
 
-def exact(axis: str, value: str, releases: Releases) -> str:
+def exact(axis: str, value: Value, releases: Releases) -> Value:
     """Resolve a series, `latest`, `nightly` or a date to one release.
 
     Raise `ValueError` for a range, or for a nightly that does not exist.
     """
+    if not value or not axes.is_versioned(axis) or axes.is_wheel(value):
+        return value
     public, plus, local = value.partition("+")
     if versions.is_nightly_range(value) or value == versions.NIGHTLY:
         nights = sorted(releases(axis, nightly=True), key=versions.parse)
@@ -77,16 +79,12 @@ def integers(axis: str, first: int, last: int) -> list[str]:
     return list(map(str, range(first, last + 1)))
 
 
-def in_order(axis: str, values: Iterable[Value]) -> list[Value]:
-    return axes.named(axis).in_order(list(values))
-
-
 def is_later(axis: str, one: Value, other: Value) -> bool | None:
     """Return whether `one` is a later version than `other`, or None if they have no order."""
     if not (one and other and axes.is_versioned(axis)):
         return None
-    order = in_order(axis, [one, other])
-    return None if order != in_order(axis, [other, one]) else order[1] == one
+    order = axes.named(axis).in_order([one, other])
+    return None if order != axes.named(axis).in_order([other, one]) else order[1] == one
 
 
 def _version(value: str) -> Version:

@@ -8,13 +8,12 @@ from harness.core import versions
 from harness.core.model.axes import FRAMEWORKS, Axes
 from harness.core.model.outcomes import Boundary
 from harness.core.model.result import CellResult
-from harness.core.model.verdict import Verdict
 from harness.core.text import axes_text, counted, value_text
 from harness.investigate.bisect import candidates
 from harness.investigate.bisect.candidates import Value
 from harness.investigate.bisect.drivers import MACHINE
 from harness.investigate.bisect.oracle import CellOracle
-from harness.investigate.search.isolate import Culprit
+from harness.investigate.search.line import Culprit
 from harness.investigate.triage import changes
 from harness.running.planning import Planned
 from harness.scenario.axes import named
@@ -31,12 +30,12 @@ _REPOSITORIES = {
 def boundary_of(
     oracle: CellOracle, found: Culprit, skipped: Sequence[Value], given: Axes
 ) -> Boundary:
-    axis, crossing = found.axis, found.crossing
-    good, bad = oracle.result(crossing.good), oracle.result(crossing.bad)
-    old, new = oracle.plan(crossing.good), oracle.plan(crossing.bad)
+    axis = found.axis
+    good, bad = oracle.result(found.good), oracle.result(found.bad)
+    old, new = oracle.plan(found.good), oracle.plan(found.bad)
     if not (good and bad and isinstance(old, Planned) and isinstance(new, Planned)):
         raise AssertionError("both sides of a boundary have run")
-    is_later = candidates.is_later(axis, crossing.bad[axis], crossing.good[axis])
+    is_later = candidates.is_later(axis, found.bad[axis], found.good[axis])
     commits = [_commit_of(good), _commit_of(bad)]
     repository = _REPOSITORIES.get(new.stack.framework or "")
     compare = None
@@ -47,8 +46,8 @@ def boundary_of(
     same_stack = old.stack.id == new.stack.id
     return Boundary(
         axis=axis,
-        good=crossing.good[axis],
-        bad=crossing.bad[axis],
+        good=found.good[axis],
+        bad=found.bad[axis],
         skipped=tuple(skipped),
         given={
             name: value
@@ -57,7 +56,7 @@ def boundary_of(
         },
         undecided=tuple(dict.fromkeys([*found.undecided, *confounders(oracle, found)])),
         direction=None if is_later is None else "break" if is_later else "fix",
-        confidence=crossing.confidence and int(crossing.confidence * 1000) / 1000,
+        confidence=found.confidence and int(found.confidence * 1000) / 1000,
         good_cell=good.id,
         bad_cell=bad.id,
         changes=() if same_stack else changes.between(old.stack, new.stack, named_in(new.request)),
@@ -86,7 +85,7 @@ def sentence_of(boundary: Boundary) -> str:
 
 
 def doubts(oracle: CellOracle, found: Culprit) -> Iterator[str]:
-    good, bad = found.crossing.good, found.crossing.bad
+    good, bad = found.good, found.bad
     if changed := [axis for axis in found.undecided if good[axis] != bad[axis]]:
         together = " and ".join(sorted([found.axis, *changed]))
         yield f"{together} can't be told apart: no cell that changes only one gave an answer."
@@ -111,17 +110,10 @@ def idle_cudnn(oracle: CellOracle, cells: Iterable[Axes]) -> tuple[str, ...]:
 
 def confounders(oracle: CellOracle, found: Culprit) -> dict[str, tuple[str, str]]:
     """Return any GPU or driver difference between the two sides that no axis asked for."""
-    good, bad = found.crossing.good, found.crossing.bad
-    seen = [(result and result.observed) or {} for result in map(oracle.result, (good, bad))]
-    pairs = {fact: [each.get(fact) for each in seen] for fact in MACHINE}
-    return {
-        fact: (one, other)
-        for fact, (one, other) in pairs.items()
-        if one
-        and other
-        and plain_name(one) != plain_name(other)
-        and good.get(fact) == bad.get(fact)
-    }
+    good, bad = ((r and r.observed) or {} for r in map(oracle.result, (found.good, found.bad)))
+    unasked = (fact for fact in MACHINE if found.good.get(fact) == found.bad.get(fact))
+    seen = {fact: (good[fact], bad[fact]) for fact in unasked if good.get(fact) and bad.get(fact)}
+    return {fact: (a, b) for fact, (a, b) in seen.items() if plain_name(a) != plain_name(b)}
 
 
 def why_not(oracle: CellOracle, good: Axes, bad: Axes) -> tuple[str, bool]:
@@ -141,7 +133,3 @@ def why_not(oracle: CellOracle, good: Axes, bad: Axes) -> tuple[str, bool]:
         f"the bad end, {axes_text(bad)}, does not fail: {clean}. For a failure between two ends "
         "that pass, use --axis"
     ), False
-
-
-def is_error(cell: CellResult | None) -> bool:
-    return cell is not None and cell.verdict is Verdict.ERROR

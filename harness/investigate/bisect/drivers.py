@@ -26,13 +26,14 @@ class Drivers:
     gpu: Gpu | None
     named: tuple[str, ...] = ()  # by the user
 
-    def exact(self, written: str, cuda: str | None, is_skipped: Callable[[str], bool]) -> str:
+    def exact(self, written: str, cuda: str | None, is_skipped: Callable[[Axes], bool]) -> str:
         """Resolve a driver series to a release: a tried or installed one, or else the newest."""
         at_hand = (*self.tried, *self.installed)
         if written in at_hand or (self.gpu and written in catalog.releases()):
             return written
         known = [*at_hand, *(reversed(self.usable(cuda)) if self.gpu else ())]
-        return next((d for d in known if versions.fits(written, d) and not is_skipped(d)), written)
+        fitting = (d for d in known if versions.fits(written, d))
+        return next((d for d in fitting if not is_skipped({"driver": d})), written)
 
     def usable(self, cuda: str | None) -> list[str]:
         known = {*catalog.releases(), *self.installed, *self.tried}

@@ -1,8 +1,10 @@
 """Checks the arguments of `bisect` against the scenario, and builds the search's goal. No I/O."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from harness.core import versions
 from harness.core.errors import BadInput
@@ -10,11 +12,13 @@ from harness.core.files import digest
 from harness.core.model.axes import FRAMEWORKS, Axes
 from harness.core.model.scenario import Cell, Choice, Scenario
 from harness.core.text import likely_fix, value_text
-from harness.investigate.bisect import candidates, flags
+from harness.investigate.bisect import candidates
 from harness.investigate.bisect.candidates import Value
 from harness.scenario import axes
-from harness.scenario.matrix import Releases
+from harness.scenario.matrix import Releases, read_condition
 from harness.verdicts import flaky
+
+_SPAN = re.compile(r"\s*(-?\d+(?:\.\d+)*)\s*\.\.\s*(-?\d+(?:\.\d+)*)\s*")
 
 
 @dataclass(frozen=True)
@@ -71,7 +75,7 @@ def with_its_values(scenario: Scenario, question: Question) -> Scenario:
     """Return the scenario with the values of `--axis AXIS=VALUES` in place of its own."""
     if not question.axis or "=" not in question.axis:
         return scenario
-    axis, values = flags.several_values("--axis", question.axis, scenario)
+    axis, values = several_values("--axis", question.axis, scenario)
 
     def changed(choice: Choice) -> Choice:
         return Choice({**choice.values, axis: values}, "--axis")
@@ -83,13 +87,17 @@ def with_its_values(scenario: Scenario, question: Question) -> Scenario:
 
 
 def goal_of(question: Question, cells: Sequence[Cell], releases: Releases) -> Goal:
-    skips = [flags.several_values("--skip", each, cells[0].scenario) for each in question.skip]
+    skips = [several_values("--skip", each, cells[0].scenario) for each in question.skip]
     listed: dict[str, list[Value]] = {}
     for axis, value in dict.fromkeys(pair for cell in cells for pair in cell.axes.items()):
         listed.setdefault(axis, []).append(value)
     if question.axis and (question.good or question.bad):
         raise BadInput("give either --axis, or --good and --bad")
-    goal = _along(question.axis, cells) if question.axis else _ends(question, cells, releases)
+    if question.axis:
+        with _argument("--axis", question.axis, cells[0].scenario) as axis:
+            goal = _along(axis, cells)
+    else:
+        goal = _ends(question, cells, releases)
     ends = (end for base in goal.bases for end in goal.ends(*base))
     for named in (end.keys() & set(FRAMEWORKS) for end in ends):
         if len(named) > 1:
@@ -102,8 +110,7 @@ def goal_of(question: Question, cells: Sequence[Cell], releases: Releases) -> Go
     return replace(goal, listed=listed, skips=[Choice({axis: values}) for axis, values in skips])
 
 
-def _along(written: str, cells: Sequence[Cell]) -> Goal:
-    axis = flags.axis_of("--axis", written, cells[0].scenario)
+def _along(axis: str, cells: Sequence[Cell]) -> Goal:
     lines: dict[frozenset[tuple[str, Value]], tuple[Axes, list[Value]]] = {}
     for cell in (cell for cell in cells if axis in cell.axes):
         base = {name: value for name, value in cell.axes.items() if name != axis}
@@ -111,7 +118,7 @@ def _along(written: str, cells: Sequence[Cell]) -> Goal:
     if not lines:
         present = list(dict.fromkeys(name for cell in cells for name in cell.axes))
         fix = likely_fix(axis, present) if present else "name its values, as --axis torch=1.4..1.9"
-        raise BadInput(f"--axis {written}: the matrix has no axis `{axis}`; {fix}")
+        raise ValueError(f"the matrix has no axis `{axis}`; {fix}")
     # A range of drivers counts as one cell until it is expanded from the catalog.
     bases = [
         (base, values)
@@ -119,10 +126,8 @@ def _along(written: str, cells: Sequence[Cell]) -> Goal:
         if len(values) > 1 or (axis == "driver" and versions.is_range(values[0] or ""))
     ]
     if not bases:
-        raise BadInput(
-            f"--axis {written}: no two cells differ in `{axis}` alone; list more of its values, or "
-            "give --good and --bad"
-        )
+        fix = "list more of its values, or give --good and --bad"
+        raise ValueError(f"no two cells differ in `{axis}` alone; {fix}")
     return Goal(bases, axis=axis)
 
 
@@ -131,17 +136,16 @@ def _ends(question: Question, cells: Sequence[Cell], releases: Releases) -> Goal
         raise BadInput(
             "give both --good and --bad, as in `--good torch=2.5.1 --bad torch=2.6.0`, or --axis"
         )
-    scenario = cells[0].scenario
-    good, bad = (
-        _end(flag, written, scenario, releases)
-        for flag, written in (("--good", question.good), ("--bad", question.bad))
-    )
+    good = _end("--good", question.good, cells[0].scenario, releases)
+    bad = _end("--bad", question.bad, cells[0].scenario, releases)
     for flag, end, other in (("--good", good, bad), ("--bad", bad, good)):
         for axis in [axis for axis in other if axis not in end]:
             own = {cell.axes.get(axis) for cell in cells}
             if len(own) > 1 or (own == {None} and not axis.startswith("env.")):
                 raise BadInput(f"{flag} has no `{axis}`; give both ends a value for it")
-            end[axis] = _exact(flag, axis, own.pop(), releases)
+            value = own.pop()
+            with _argument(flag, f"{axis}={value}", cells[0].scenario):
+                end[axis] = candidates.exact(axis, value, releases)
     builds = [axes.cuda_in_torch(end.get("torch")) for end in (good, bad)]
     if all(builds) and builds[0] != builds[1]:
         for end, cuda in zip((good, bad), builds, strict=True):
@@ -161,17 +165,57 @@ def _end(
 ) -> dict[str, Value]:
     end: dict[str, Value] = {}
     for written in conditions:
-        axis, value = flags.one_value(flag, written, scenario)
-        if axis in end:
-            raise BadInput(f"{flag} {written}: an end has one value of `{axis}`")
-        end[axis] = _exact(flag, axis, value, releases)
+        with _argument(flag, written, scenario) as axis:
+            values = _read(written)
+            if axis in end or (len(values) > 1 and axes.is_versioned(axis)):
+                raise ValueError(f"an end has one value of `{axis}`")
+            end[axis] = candidates.exact(axis, values[0], releases)
     return end
 
 
-def _exact(flag: str, axis: str, value: Value, releases: Releases) -> Value:
-    if not value or not axes.is_versioned(axis) or axes.is_wheel(value):
-        return value
+@contextmanager
+def _argument(flag: str, written: str, scenario: Scenario) -> Iterator[str]:
+    """Yield the axis that an argument names, spelled as in the scenario.
+
+    A `ValueError` in the block becomes a `BadInput` that quotes the argument.
+    """
+    choices = (scenario.matrix.axes, *scenario.matrix.include)
+    own = {axes.identity(name): name for choice in choices for name in choice.values}
     try:
-        return candidates.exact(axis, value, releases)
+        axis = axes.axis_name(written.partition("=")[0])
+        yield own.get(axes.identity(axis), axis)
     except ValueError as error:
-        raise BadInput(f"{flag} {axis}={value}: {error}") from error
+        raise BadInput(f"{flag} {written}: {error}") from error
+
+
+def several_values(flag: str, written: str, scenario: Scenario) -> tuple[str, tuple[Value, ...]]:
+    """Parse an axis and its values: a comma-separated list, a range, or `FIRST..LAST`."""
+    name, equals, text = written.partition("=")
+    span = _SPAN.fullmatch(text)
+    with _argument(flag, written, scenario) as axis:
+        if axes.is_versioned(axis) or not equals:
+            return axis, _read(f"{name}={_as_a_range(*span.groups())}" if span else written)
+        if span and "." not in "".join(span.groups()):
+            return axis, tuple(candidates.integers(axis, *sorted(map(int, span.groups()))))
+        if span or re.match(r"[<>]=?-?\d", text):
+            raise ValueError("list its values, or write integers as in 3..6")
+        return axis, tuple(_read(f"{name}={each}")[0] for each in text.split(","))
+
+
+def _as_a_range(one: str, other: str) -> str:
+    """Turn `FIRST..LAST` into a version range that includes the whole series of `LAST`."""
+    if not (versions.is_version(one) and versions.is_version(other)):
+        return f"{one}..{other}"
+    first, last = sorted((one, other), key=versions.parse)
+    if not versions.is_series(last):
+        return f">={first},<={last}"
+    *leading, final = versions.parse(last).release
+    return f">={first},<{'.'.join(map(str, [*leading, final + 1]))}"
+
+
+def _read(condition: str) -> tuple[Value, ...]:
+    axis, values = read_condition(condition)
+    return tuple(
+        axes.wheel_location(v, Path.cwd()) if v and axis in FRAMEWORKS and axes.is_wheel(v) else v
+        for v in values
+    )

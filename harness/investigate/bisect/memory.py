@@ -4,7 +4,6 @@ import contextlib
 import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 from harness.catalog.drivers import plain_name
 from harness.core.diff import differences
@@ -23,48 +22,34 @@ from harness.store.search import SearchState
 _LEFT_BY_REBOOTS = (".log", ".run", "nohup.out")  # our own output, and drivers' installers
 
 
-class Memory:
-    def __init__(
-        self, session: Session, scenario: Scenario, question: Question, resume: bool
-    ) -> None:
-        self._session = session
-        self._folder = session.folder.path
-        new = _new_state(session, scenario, question)
-        last = None if question.restart else search.read(self._folder)
-        last = last and _migrated(last, new, scenario)
-        if last and last.needs_reboots and not any(host.gpus for host in session.hosts()):
-            # No cell runs while the driver is broken, and its variables may be broken with it.
-            new = replace(new, environment=last.environment, variables=last.variables)
-        aside = () if question.restart else search.previous(self._folder)
-        stored = [*filter(None, [last]), *(_migrated(each, new, scenario) for each in aside)]
-        old = _state_to_resume(stored, new, resume)
-        if not old and last and last.is_kept(resume) and (change := _change(last, new)):
-            if last.needs_reboots and not last.finished and search.has_answers(self._folder, last):
-                raise BadInput(
-                    f"{change}, so new answers would not compare with those so far. "
-                    "Undo that, or begin again with --restart"
-                )
-            session.context.progress.say(
-                f"The bisection begins again, since {change}. The answers so far are kept, and "
-                "are used again if you undo that."
+def opened(session: Session, scenario: Scenario, question: Question, resume: bool) -> SearchState:
+    """Return the stored state that this search goes on from, or else a new state.
+
+    Any other state is set aside, so the caller must save the one returned.
+    """
+    folder = session.folder.path
+    new = _new_state(session, scenario, question)
+    last = None if question.restart else search.read(folder)
+    last = last and _migrated(last, new, scenario)
+    if last and last.needs_reboots and not any(host.gpus for host in session.hosts()):
+        # No cell runs while the driver is broken, and its variables may be broken with it.
+        new = replace(new, environment=last.environment, variables=last.variables)
+    aside = () if question.restart else search.previous(folder)
+    stored = [*filter(None, [last]), *(_migrated(each, new, scenario) for each in aside)]
+    old = _state_to_resume(stored, new, resume)
+    if not old and last and last.is_kept(resume) and (change := _change(last, new)):
+        if last.needs_reboots and not last.finished and search.has_answers(folder, last):
+            raise BadInput(
+                f"{change}, so new answers would not compare with those so far. "
+                "Undo that, or begin again with --restart"
             )
-        if not (old and old is last and _asks_the_same(old, new)):
-            search.set_aside(self._folder)
-        self.state = _continued(search.upgraded(session.folder, old), new) if old else new
-        search.write(self._folder, self.state)
-
-    def change(self, **fields: Any) -> None:
-        self.state = replace(self.state, **fields)
-        search.write(self._folder, self.state)
-
-    def batches(self, hosts: Sequence[HostFacts], *, any_driver: bool) -> list[CellResult]:
-        """Return the logged batches whose GPU and driver match a current host."""
-        with_gpus = [host for host in hosts if host.gpus]
-        return [
-            batch
-            for batch in self._session.batches(self.state.id)
-            if not with_gpus or any(_could_be_from(host, batch, any_driver) for host in with_gpus)
-        ]
+        session.context.progress.say(
+            f"The bisection begins again, since {change}. The answers so far are kept, and "
+            "are used again if you undo that."
+        )
+    if not (old and old is last and _asks_the_same(old, new)):
+        search.set_aside(folder)
+    return _continued(search.upgraded(session.folder, old), new) if old else new
 
 
 def _state_to_resume(
@@ -154,8 +139,9 @@ def _first_difference(old: Mapping[str, str], new: Mapping[str, str]) -> str | N
     return None
 
 
-def _could_be_from(host: HostFacts, batch: CellResult, any_driver: bool) -> bool:
+def could_be_from(hosts: Sequence[HostFacts], batch: CellResult, any_driver: bool) -> bool:
+    """Return whether a logged batch ran on the GPU and the driver that one of these hosts has."""
     seen = batch.observed or {}
     used = {plain_name(name) for name in (seen.get("gpu") or "").split(", ") if name}
-    same_driver = any_driver or seen.get("driver") in (None, host.driver)
-    return same_driver and used <= set(map(plain_name, host.models))
+    alike = (host for host in hosts if any_driver or seen.get("driver") in (None, host.driver))
+    return any(used <= set(map(plain_name, host.models)) for host in alike)

@@ -1,25 +1,26 @@
 """Runs cells for a search in small batches of attempts, and adds up the results."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence, Set
+from dataclasses import dataclass, field, replace
 
-from harness.core.errors import HarnessError, Unavailable
+from harness.core.errors import Unavailable
 from harness.core.files import digest
 from harness.core.model.axes import Axes
 from harness.core.model.result import CellResult
 from harness.core.model.scenario import Cell, Scenario
-from harness.core.model.verdict import Verdict
+from harness.core.model.verdict import JUDGE, Verdict
 from harness.core.text import axes_text, counted
 from harness.investigate.bisect.drivers import MACHINE, Drivers, Waiting
 from harness.investigate.bisect.goal import Goal
-from harness.investigate.bisect.record import Record
 from harness.investigate.search.examiner import Seen
 from harness.investigate.triage.neighbours import is_of_the_stack
 from harness.reports.grid import verdict_text
 from harness.running.planning import Planned, Refused
 from harness.running.session import Policy, Session
-from harness.store.scrubbing import real_axes, scrubbed
+from harness.store.scrubbing import axes_of, real_axes, scrubbed
 from harness.store.search import SearchState
+from harness.verdicts import flaky
 
 # An interruption loses the current batch, but each batch costs a wait in Slurm's queue.
 _BATCH_ATTEMPTS, _BATCH_SECONDS = 20, 600
@@ -30,6 +31,63 @@ Key = frozenset[tuple[str, str | None]]
 
 class NoHostLeft(Exception):
     """No host is left, so every further cell would end in `error`."""
+
+
+@dataclass
+class Record:
+    """The batches of one cell. Cells that resolve to the same stack share the first's record."""
+
+    plan: Planned | Refused
+    followed: Set[str]  # the faults that the search looks for; if empty, any fault counts
+    batches: list[CellResult] = field(default_factory=list)
+
+    def add(self, batch: CellResult) -> None:
+        """Add a batch. A batch from the current judge replaces all from an earlier judge."""
+        if self.is_outdated and batch.judge >= JUDGE:
+            self.batches.clear()
+        self.batches.append(batch)
+
+    @property
+    def is_outdated(self) -> bool:
+        return any(batch.judge < JUDGE for batch in self.batches)
+
+    @property
+    def fails_otherwise(self) -> bool:
+        return any(map(self._is_of_another_fault, self.batches))
+
+    @property
+    def result(self) -> CellResult:
+        batches = self._as_followed()
+        decisive = next((b for b in batches if b.verdict is Verdict.REPRODUCED), batches[-1])
+        attempts = sum(batch.attempts for batch in batches)
+        return replace(
+            decisive,
+            id=self.plan.cell.id,
+            axes=axes_of(self.plan.cell),
+            attempts=attempts,
+            rules_out=flaky.ruled_out_by(self.plan.cell.scenario, decisive.verdict, attempts),
+            hits=sum(batch.hits for batch in batches),
+            fingerprint=None,
+        )
+
+    @property
+    def seen(self) -> Seen:
+        hits = clean = 0
+        spent = False
+        for batch in self._as_followed():
+            own = max(batch.hits, batch.verdict is Verdict.REPRODUCED)
+            spent = batch.verdict not in (Verdict.REPRODUCED, Verdict.PASSED)
+            hits, clean = hits + own, clean + max(batch.attempts - own - spent, 0)
+        return Seen(self.plan.cell.id, hits, clean, spent)
+
+    def _is_of_another_fault(self, batch: CellResult) -> bool:
+        return bool(self.followed and batch.faults) and self.followed.isdisjoint(batch.faults)
+
+    def _as_followed(self) -> list[CellResult]:
+        return [
+            replace(b, verdict=Verdict.DIFFERENT, hits=0) if self._is_of_another_fault(b) else b
+            for b in self.batches
+        ]
 
 
 class CellOracle:
@@ -49,7 +107,6 @@ class CellOracle:
         self._policy = Policy(search=state.id)
         self._drivers = drivers
         self._goal = goal
-        self._plans: dict[Key, Planned | Refused] = {}
         self._records: dict[Key, Record] = {}
         self._by_stack: dict[str, Record] = {}
         self._followed: set[str] = set()  # shared with every record
@@ -88,24 +145,15 @@ class CellOracle:
 
     def forget_outdated(self, cells: Sequence[Axes] | None = None) -> bool:
         """Drop an earlier judge's results for these cells, or all. Return whether any existed."""
-        if cells is None:
-            records = list(self._by_stack.values())
-        else:
-            records = [r for cell in cells if (r := self._records.get(frozenset(cell.items())))]
-        outdated = [record for record in records if record.is_outdated]
+        keys = self._records if cells is None else {frozenset(cell.items()) for cell in cells}
+        outdated = [r for key, r in self._records.items() if key in keys and r.is_outdated]
         for record in outdated:
             record.batches.clear()
         return bool(outdated)
 
     def plan(self, cell: Axes) -> Planned | Refused:
-        if (key := frozenset(cell.items())) not in self._plans:
-            context, own = self._session.context, Cell(self._scenario, cell)
-            try:
-                with context.progress.doing(f"Locking {self._title(cell)}", announce=False):
-                    self._plans[key] = self._session.plan_cell(own)
-            except HarnessError as error:
-                return Refused(own, error)
-        return self._plans[key]
+        with self._session.context.progress.doing(f"Locking {self._title(cell)}", announce=False):
+            return self._session.plan_cell(Cell(self._scenario, cell))
 
     def cuda_of(self, cell: Axes) -> str | None:
         """Return the CUDA version that a driver must support for this cell, if any."""
@@ -116,6 +164,9 @@ class CellOracle:
     def result(self, cell: Axes) -> CellResult | None:
         record = self._records.get(frozenset(cell.items()))
         return record.result if record and record.batches else None
+
+    def has_error(self, cells: Iterable[Axes]) -> bool:
+        return any(each and each.verdict is Verdict.ERROR for each in map(self.result, cells))
 
     def seen(self, cell: Axes) -> Seen:
         driver = cell.get("driver")

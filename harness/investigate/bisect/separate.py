@@ -6,7 +6,8 @@ from harness.core import versions
 from harness.core.model.axes import FRAMEWORKS, Axes
 from harness.investigate.bisect.oracle import CellOracle
 from harness.investigate.search.examiner import Examiner
-from harness.investigate.search.isolate import Culprit, Values, isolate
+from harness.investigate.search.isolate import Values, isolate
+from harness.investigate.search.line import Culprit
 from harness.running.planning import Planned
 from harness.scenario.axes import named
 from harness.verdicts import cudnn
@@ -19,7 +20,7 @@ def separate(
 ) -> Iterator[tuple[str, list[Culprit]]]:
     """Yield a note and the culprits for CUDA and for cuDNN, if `step` changed their versions."""
     for part in _PARTS:
-        axis, good, bad = step.axis, step.crossing.good, step.crossing.bad
+        axis, good, bad = step.axis, step.good, step.bad
         if axis not in (*FRAMEWORKS, "cuda") or part in bad or not step.is_alone:
             continue
         before, after = _version_of(oracle, good, part), _version_of(oracle, bad, part)
@@ -47,8 +48,8 @@ def separate(
 
 def blames_idle_cudnn(oracle: CellOracle, found: Culprit) -> bool:
     """Return whether the culprit is cuDNN, although cuDNN did no work on one side or both."""
-    sides = (found.crossing.good, found.crossing.bad)
-    return found.axis == "cudnn" and any(cudnn.was_idle(oracle.result(cell)) for cell in sides)
+    sides = map(oracle.result, (found.good, found.bad))
+    return found.axis == "cudnn" and any(map(cudnn.was_idle, sides))
 
 
 def _version_of(oracle: CellOracle, cell: Axes, part: str) -> str | None:
@@ -59,7 +60,7 @@ def _version_of(oracle: CellOracle, cell: Axes, part: str) -> str | None:
 
 def _finding(found: list[Culprit], axis: str, part: str) -> str:
     name, title = named(axis).title, named(part).title
-    blamed = {each.axis: each.crossing.bad for each in found}
+    blamed = {each.axis: each.bad for each in found}
     if len(blamed) == 2:
         return f"It takes both: with either {name} or {title} as it was, the code passes."
     if part in blamed:

@@ -95,6 +95,19 @@ class Examiner:
         """Return the confidence that a cell which has only passed does not have the failure."""
         return self._pass_rule.confidence_after(self.seen(cell).clean, self._known_rate, chances)
 
+    def check_ends(self, pairs: Sequence[tuple[Axes, Axes]]) -> tuple[Axes, Axes] | None:
+        """Return the first (good, bad) pair whose bad end fails, if its good end passes."""
+        oracle, (good, bad) = self.oracle, pairs[0]
+        if not oracle.can_run_now(bad) and oracle.can_run_now(good) and self.fails(good):
+            return None
+        # Detect swapped ends before the long wait for a rare failure.
+        is_quiet = len(pairs) == 1 and self.fails(bad) is False
+        if is_quiet and oracle.can_run_now(good) and self.fails(good) is not False:
+            return None
+        failing = self.first_to_fail([bad for _, bad in pairs])
+        pair = next((pair for pair in pairs if pair[1] == failing), None)
+        return pair if pair and self.fails(pair[0]) is False else None
+
     def first_to_fail(self, cells: Sequence[Axes]) -> Axes | None:
         """Return the first cell to fail, or None.
 

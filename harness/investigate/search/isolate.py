@@ -1,33 +1,14 @@
 """Finds which of the differences between a passing and a failing cell cause the failure."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import replace
 
 from harness.core.model.axes import Axes
 from harness.investigate.search.examiner import Examiner
-from harness.investigate.search.line import Crossing, Line
+from harness.investigate.search.line import Culprit, Line
 
 # Lists an axis's values, from the first cell's value to the second cell's.
 Values = Callable[[str, Axes, Axes], Sequence[str | None]]
-
-
-@dataclass(frozen=True)
-class Culprit:
-    axis: str
-    crossing: Crossing
-    # Other axis values that the failure was shown to need.
-    given: Axes = field(default_factory=dict)
-    undecided: tuple[str, ...] = ()  # the axes that could be neither ruled out nor blamed
-
-    @property
-    def is_alone(self) -> bool:
-        """Return whether the passing and the failing cell differ only in this axis."""
-        good, bad = self.crossing.good, self.crossing.bad
-        return {**good, self.axis: bad[self.axis]} == bad
-
-    @property
-    def is_exact(self) -> bool:
-        return self.is_alone and not self.crossing.skipped
 
 
 def isolate(examiner: Examiner, good: Axes, bad: Axes, values: Values) -> list[Culprit]:
@@ -75,7 +56,7 @@ def _bisect_axes(examiner: Examiner, good: Axes, bad: Axes, values: Values) -> l
     crossings = {}
     for axis in axes:
         cells = [{**bad, axis: value} for value in values(axis, good, bad)]
-        crossings[axis] = Line(examiner, cells).crossings()
+        crossings[axis] = Line(examiner, axis, cells).crossings()
         nearest = next(cell for cell in cells if examiner.seen(cell).fails is not None)
         if not crossings[axis] and nearest != bad:
             return nearest
@@ -83,11 +64,11 @@ def _bisect_axes(examiner: Examiner, good: Axes, bad: Axes, values: Values) -> l
     undecided = tuple(axis for axis in axes if axis not in blamed)
     if blamed:
         return [
-            Culprit(axis, each, {a: bad[a] for a in blamed if a != axis}, undecided)
+            replace(each, given={a: bad[a] for a in blamed if a != axis}, undecided=undecided)
             for axis in blamed
             for each in crossings[axis]
         ]
     if len(axes) < 2 or not examiner.surely_passes(good, len(axes)):
         return []
-    whole = Crossing(good, bad, (), examiner.confidence(good, len(axes)))
-    return [Culprit(axis, whole, {}, tuple(a for a in axes if a != axis)) for axis in axes]
+    whole = Culprit("", good, bad, (), examiner.confidence(good, len(axes)))
+    return [replace(whole, axis=a, undecided=tuple(b for b in axes if b != a)) for a in axes]

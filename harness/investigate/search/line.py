@@ -5,65 +5,78 @@ Each step depends only on the results so far, so a search resumes by starting ag
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from harness.core.model.axes import Axes
 from harness.investigate.search.examiner import Examiner
 
 
 @dataclass(frozen=True)
-class Crossing:
-    """A passing and a failing cell. No cell between them gave an answer."""
+class Culprit:
+    """A passing and a failing cell along an axis. No cell between them gave an answer."""
 
+    axis: str
     good: Axes
     bad: Axes
     skipped: tuple[Axes, ...]
     confidence: float | None
+    # Other axis values that the failure was shown to need.
+    given: Axes = field(default_factory=dict)
+    undecided: tuple[str, ...] = ()  # the axes that could be neither ruled out nor blamed
+
+    @property
+    def is_alone(self) -> bool:
+        """Return whether the passing and the failing cell differ only in this axis."""
+        return {**self.good, self.axis: self.bad[self.axis]} == self.bad
+
+    @property
+    def is_exact(self) -> bool:
+        return self.is_alone and not self.skipped
 
 
+@dataclass(frozen=True)
 class Line:
-    def __init__(self, examiner: Examiner, cells: Sequence[Axes]) -> None:
-        """Take cells that differ in one axis, sorted along that axis."""
-        self._examiner = examiner
-        self._cells = cells
+    examiner: Examiner
+    axis: str
+    cells: Sequence[Axes]  # They differ only in the axis, and are sorted along it.
 
-    def crossings(self, *, explore: bool = False) -> list[Crossing]:
-        """Bisect, and return the crossings. With `explore`, search even if the ends agree."""
-        for inwards in (self._cells, self._cells[::-1]):
-            next((cell for cell in inwards if self._examiner.fails(cell) is not None), None)
+    def crossings(self, *, explore: bool = False) -> list[Culprit]:
+        """Bisect, and return where the answer changes. With `explore`, the ends may agree."""
+        for inwards in (self.cells, self.cells[::-1]):
+            next((cell for cell in inwards if self.examiner.fails(cell) is not None), None)
         while self._step(explore):
             pass
         return self.so_far()
 
-    def so_far(self) -> list[Crossing]:
-        """Return the crossings that the results so far show, without running anything."""
+    def so_far(self) -> list[Culprit]:
+        """Return where the answer changes in the results so far, without running anything."""
         return [
-            Crossing(
-                self._cells[good],
-                self._cells[bad],
-                tuple(self._cells[min(good, bad) + 1 : max(good, bad)]),
-                self._examiner.confidence(self._cells[good], self._failing()),
+            Culprit(
+                self.axis,
+                self.cells[good],
+                self.cells[bad],
+                tuple(self.cells[min(good, bad) + 1 : max(good, bad)]),
+                self.examiner.confidence(self.cells[good], self._failing()),
             )
             for good, bad in self._pairs()
         ]
 
     def _step(self, explore: bool) -> bool:
         """Take one step of the search. Return False if there is nothing left to do."""
-        examiner, cells, pairs = self._examiner, self._cells, self._pairs()
+        examiner, cells, pairs = self.examiner, self.cells, self._pairs()
         # A pass from before the rate was known may need more attempts.
         if any(examiner.fails(cells[good]) is not False for good, _ in pairs):
             return True
         gaps = [self._untried(*sorted(pair)) for pair in pairs]
         if explore and not pairs:
-            answered = list(self._answers())
-            gaps = [self._untried(*pair) for pair in itertools.pairwise(answered)]
+            gaps = [self._untried(*pair) for pair in itertools.pairwise(self._answers())]
         if widest := max(gaps, key=len, default=None):
             examiner.fails(self._middle(widest))
             return True
         return not all(examiner.surely_passes(cells[good], self._failing()) for good, _ in pairs)
 
     def _answers(self) -> dict[int, bool]:
-        answers = (self._examiner.seen(cell).fails for cell in self._cells)
+        answers = (self.examiner.seen(cell).fails for cell in self.cells)
         return {position: fails for position, fails in enumerate(answers) if fails is not None}
 
     def _failing(self) -> int:
@@ -79,15 +92,15 @@ class Line:
         ]
 
     def _untried(self, after: int, before: int) -> list[Axes]:
-        between = self._cells[after + 1 : before]
-        return [cell for cell in between if self._examiner.seen(cell).is_untried]
+        between = self.cells[after + 1 : before]
+        return [cell for cell in between if self.examiner.seen(cell).is_untried]
 
     def _middle(self, cells: Sequence[Axes]) -> Axes:
         """Choose the next cell, near the middle.
 
         Prefer a cell that needs no reboot, and then a cell in the middle half that needs no build.
         """
-        oracle, middle = self._examiner.oracle, (len(cells) - 1) / 2
+        oracle, middle = self.examiner.oracle, (len(cells) - 1) / 2
         outwards = [cells[n] for n in sorted(range(len(cells)), key=lambda n: abs(n - middle))]
         runnable = filter(oracle.can_run_now, outwards if oracle.needs_reboots else ())
         built = filter(oracle.is_built, outwards[: len(cells) // 2 + 1])

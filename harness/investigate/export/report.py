@@ -103,6 +103,7 @@ def warnings(
 
 def render(bundle: Bundle, run: Run, runs: Sequence[Run], shown: Public, stack: Stack) -> str:
     scrub, scenario = shown.scrub, shown.plan.cell.scenario
+    others = [_row(each, shown) for each in runs if each is not run][-_MOST_ROWS:]
     parts = [
         f"# {code(scrub(scenario.description or scenario.name))}",
         *([f"First reported at {code(scrub(scenario.report))}."] if scenario.report else []),
@@ -113,7 +114,7 @@ def render(bundle: Bundle, run: Run, runs: Sequence[Run], shown: Public, stack: 
         table(["part", "version"], [[part, code(scrub(value))] for part, value in _facts(run)]),
         *_code(shown.plan.cell),
         *_output(run, shown),
-        *_other_cells([each for each in runs if each is not run], shown),
+        *(["## Other cells", table(["cell", "verdict"], others)] if others else []),
         "## To run it",
         "In the folder that holds this file, with Docker alone:",
         block("\n".join(bundle.commands), "sh"),
@@ -176,13 +177,6 @@ def _output(run: Run, shown: Public) -> Iterator[str]:
         yield "## Output"
         yield block(last_lines(output, _OUTPUT_LINES)[-_MOST_OUTPUT:])
         yield "`output.log` has all of it."
-
-
-def _other_cells(runs: Sequence[Run], shown: Public) -> Iterator[str]:
-    if runs:
-        yield "## Other cells"
-        rows = (_row(run, shown) for run in runs[-_MOST_ROWS:])
-        yield table(["cell", "verdict"], rows)
 
 
 def _row(run: Run, shown: Public) -> list[str]:

@@ -1,29 +1,20 @@
 """Derives a cause from triage's findings, preferring no cause to a wrong one. No I/O."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from harness.catalog import messages
 from harness.catalog.messages import Force
-from harness.core.model.outcomes import Cause, ReportCause
+from harness.core.model.outcomes import ReportCause, Triage
 from harness.core.text import counted
 from harness.investigate.triage import logs
 from harness.investigate.triage.findings import Findings, Run
 
 _STACKS_TO_BLAME_THE_CODE = 2
 _PARTS_NAMED = 5
-_USE_LESS = "Use a smaller batch or model, or more memory."
 _OF_THE_STACK: tuple[ReportCause, ...] = ("gpu_unsupported", "driver_too_old", "library_mismatch")
 
 
-@dataclass(frozen=True)
-class Conclusion:
-    cause: Cause
-    summary: str
-    next_steps: tuple[str, ...] = ()
-
-
-def conclude(findings: Findings) -> Conclusion:
+def conclude(findings: Findings) -> Triage:
     """Return the first rule's conclusion, trying rules from the most direct evidence down."""
     rules = (
         _not_reproduced,
@@ -74,26 +65,24 @@ def _is_python_mistake(findings: Findings, run: Run) -> bool:
     )
 
 
-def _not_reproduced(findings: Findings) -> Conclusion | None:
+def _not_reproduced(findings: Findings) -> Triage | None:
     if findings.came_again or not any(run.passed for run in findings.again):
         return None
     if _from_error_message(findings) or _mistake_in_code(findings):
         return None
-    return Conclusion(
+    return Triage(
         "undecided",
         f"It failed once in {findings.rate[1]} attempts, too seldom for a pass to prove anything.",
-        ("Raise --repeat, or make the code run for longer.",),
+        next_steps=("Raise --repeat, or make the code run for longer.",),
     )
 
 
-def _memory_despite_the_stack(findings: Findings) -> Conclusion | None:
+def _memory_despite_the_stack(findings: Findings) -> Triage | None:
     """Blame memory if a pool or another program took it, even if another stack happens to fit."""
     if findings.on_demand and findings.on_demand.passed and _may_be_memory(findings):
-        return Conclusion(
-            "memory",
-            "It passes when the framework takes GPU memory only as it needs it.",
-            (f"Set {_added_variables(findings.on_demand, findings.start)}.",),
-        )
+        summary = "It passes when the framework takes GPU memory only as it needs it."
+        step = f"Set {_added_variables(findings.on_demand, findings.start)}."
+        return Triage("memory", summary, next_steps=(step,))
     if not (findings.passing and findings.gpu_was_shared):
         return None
     if said := _from_error_message(findings):
@@ -101,29 +90,29 @@ def _memory_despite_the_stack(findings: Findings) -> Conclusion | None:
     return None if findings.passing.run.nearly_full else _gpu_memory_full(findings)
 
 
-def _another_stack_passes(findings: Findings) -> Conclusion | None:
+def _another_stack_passes(findings: Findings) -> Triage | None:
     passing = findings.passing
     if not passing:
         return None
     said = _from_error_message(findings)
     if said and said.cause == "memory":
         summary = f"Memory runs out on this stack, but the same code passes with {passing.title}."
-        return Conclusion("stack", summary, said.next_steps)
-    return Conclusion("stack", f"The same code passes with {passing.title}.")
+        return Triage("stack", summary, next_steps=said.next_steps)
+    return Triage("stack", f"The same code passes with {passing.title}.")
 
 
-def _from_error_message(findings: Findings, force: Force = Force.DECIDES) -> Conclusion | None:
+def _from_error_message(findings: Findings, force: Force = Force.DECIDES) -> Triage | None:
     runs = (findings.start, *findings.gpu_failures)
     said = messages.agreed(each for run in runs for each in run.messages if each.force is force)
     if said and said.cause == "out_of_memory":
-        return Conclusion("memory", "The error says that memory ran out.", _memory_advice(findings))
+        return _short_of_memory(findings, "The error says that memory ran out.")
     if said and said.cause in _OF_THE_STACK:
         steps = (said.fix or _more_stacks(findings),)
-        return Conclusion("stack", f"The error says that {said.meaning}.", steps)
+        return Triage("stack", f"The error says that {said.meaning}.", next_steps=steps)
     return None
 
 
-def _from_warning(findings: Findings) -> Conclusion | None:
+def _from_warning(findings: Findings) -> Triage | None:
     """Conclude from a warning in the error, but only if the error is an exception.
 
     If a process only exits, the reason quotes its last line, which may be an unrelated warning.
@@ -135,14 +124,13 @@ def _may_be_memory(findings: Findings) -> bool:
     return not (findings.cpu_failure or mistake(findings))
 
 
-def _gpu_memory_full(findings: Findings) -> Conclusion | None:
+def _gpu_memory_full(findings: Findings) -> Triage | None:
     if findings.gpu_was_full and _may_be_memory(findings):
-        summary = "The GPU's memory was nearly full in an attempt that failed."
-        return Conclusion("memory", summary, _memory_advice(findings))
+        return _short_of_memory(findings, "The GPU's memory was nearly full in a failed attempt.")
     return None
 
 
-def _mistake_in_code(findings: Findings) -> Conclusion | None:
+def _mistake_in_code(findings: Findings) -> Triage | None:
     """Blame the code if the error names a mistake, unless a package may be at fault.
 
     Such an error clears the framework, but not a package between the framework and the code.
@@ -156,7 +144,7 @@ def _mistake_in_code(findings: Findings) -> Conclusion | None:
             return None
         if imported := _not_ruled_out_among(findings, findings.packages.used):
             summary += f" It is not raised in {_some(imported)}, which triage could not rule out."
-    return Conclusion("code", summary, _look_at(run))
+    return Triage("code", summary, next_steps=_look_at(run))
 
 
 def _not_ruled_out_among(findings: Findings, names: Sequence[str]) -> list[str]:
@@ -165,7 +153,7 @@ def _not_ruled_out_among(findings: Findings, names: Sequence[str]) -> list[str]:
     return [name for name in names if name in open_]
 
 
-def _fails_on_every_stack(findings: Findings) -> Conclusion | None:
+def _fails_on_every_stack(findings: Findings) -> Triage | None:
     cpu = findings.cpu_failure
     if not cpu or not _is_an_exception(cpu) or messages.WANTS_OTHER_VERSIONS.search(cpu.error):
         return None
@@ -178,32 +166,32 @@ def _fails_on_every_stack(findings: Findings) -> Conclusion | None:
         f"It fails with no GPU, and in the same way on {counted(len(alike), 'other stack')}. "
         "Between them, they changed Python and every package that has another release."
     )
-    return Conclusion("code", summary, _look_at(cpu))
+    return Triage("code", summary, next_steps=_look_at(cpu))
 
 
-def _fails_only_on_gpu(findings: Findings) -> Conclusion | None:
+def _fails_only_on_gpu(findings: Findings) -> Triage | None:
     if not (findings.cpu and findings.cpu.passed):
         return None
     off = findings.without_cudnn
     if off and off.passed and off.adjusted and (findings.watched or findings.risks):
         advice = "Turn cuDNN off until a stack that passes is found; that is slower."
         summary = "It fails only with cuDNN, and passes on the CPU."
-        return Conclusion("stack", summary, (advice, _more_stacks(findings)))
+        return Triage("stack", summary, next_steps=(advice, _more_stacks(findings)))
     # If a stack that supports this GPU fails too, the lack of support is not the cause.
     if findings.risks and not any(each.run.failed for each in findings.informative):
         summary = "It passes on the CPU, and the stack was not made for this GPU."
-        return Conclusion("stack", summary, (_more_stacks(findings),))
+        return Triage("stack", summary, next_steps=(_more_stacks(findings),))
     return None
 
 
-def _undecided(findings: Findings) -> Conclusion:
-    cpu, found = findings.cpu_failure, mistake(findings)
-    if found:
+def _undecided(findings: Findings) -> Triage:
+    cpu, more = findings.cpu_failure, _more_stacks(findings)
+    if found := mistake(findings):
         summary = (
             "The error names a mistake, but the traceback passes through packages that were not "
             f"ruled out: {_some(_not_ruled_out_among(findings, findings.packages.traced))}."
         )
-        return Conclusion("undecided", summary, (*_look_at(found[0]), _more_stacks(findings)))
+        return Triage("undecided", summary, next_steps=(*_look_at(found[0]), more))
     if cpu and messages.WANTS_OTHER_VERSIONS.search(cpu.error):
         summary = "The code seems to be written for other versions, but no stack tried has them."
     elif cpu and (open_ := findings.not_ruled_out(cpu)):
@@ -212,10 +200,9 @@ def _undecided(findings: Findings) -> Conclusion:
         summary = "It fails with no GPU, but the cause could be either the code or the stack."
     else:
         summary = "It fails on this GPU, and no experiment explains why."
-    first = _look_at(cpu) if cpu else ()
-    elsewhere = () if cpu else ("Run it on another GPU or driver.",)
+    steps = (*_look_at(cpu), more) if cpu else (more, "Run it on another GPU or driver.")
     report = "`harness export` writes a folder for a bug report."
-    return Conclusion("undecided", summary, (*first, _more_stacks(findings), *elsewhere, report))
+    return Triage("undecided", summary, next_steps=(*steps, report))
 
 
 def _some(names: Sequence[str]) -> str:
@@ -237,10 +224,11 @@ def _added_variables(run: Run, start: Run) -> str:
     return " ".join(f"{name}={value}" for name, value in sorted(added))
 
 
-def _memory_advice(findings: Findings) -> tuple[str, ...]:
+def _short_of_memory(findings: Findings, summary: str) -> Triage:
+    steps: tuple[str, ...] = ("Use a smaller batch or model, or more memory.",)
     if findings.gpu_was_shared or (findings.memory and findings.memory.other_processes):
-        return "End the other programs on this GPU; `nvidia-smi` on its host lists them.", _USE_LESS
-    return (_USE_LESS,)
+        steps = ("End the other programs on this GPU; `nvidia-smi` on its host lists them.", *steps)
+    return Triage("memory", summary, next_steps=steps)
 
 
 def _more_stacks(findings: Findings) -> str:

@@ -10,11 +10,11 @@ from harness.core.model.result import Change
 from harness.core.model.stack import CondaPackage, Package, Stack, StackRequest
 from harness.core.secrets import scrub
 from harness.investigate.triage.packages import FOLLOW_TORCH
+from harness.scenario import axes
 from harness.stacks import layers, uv
 from harness.stacks.request import named_in
 
 _NEW_ENVIRONMENT = "fixed"
-_TITLES = {"cuda": "CUDA", "cudnn": "cuDNN"}
 
 
 def between(old: Stack, new: Stack, named: Iterable[str] = ()) -> tuple[Change, ...]:
@@ -32,8 +32,8 @@ def between(old: Stack, new: Stack, named: Iterable[str] = ()) -> tuple[Change, 
 
 def _axes(stack: Stack) -> dict[str, str | None]:
     """Return the axes by their titles. Python is last, since it usually only follows another."""
-    axes = {_TITLES.get(axis, axis): v for axis, v in stack.axes.items() if axis != "python"}
-    return axes | {"Python": _series(stack)}
+    found = {axes.named(name).title: v for name, v in stack.axes.items() if name != "python"}
+    return found | {"Python": _series(stack)}
 
 
 def _parts(stack: Stack) -> dict[str, str]:

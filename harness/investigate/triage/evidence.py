@@ -10,7 +10,7 @@ from harness.investigate.triage.findings import Findings, Run
 
 
 def of(findings: Findings) -> tuple[str, ...]:
-    parts = (_start, _hints, _steadiness, _cpu, _launches, _cudnn, _memory, _kernels, _stacks)
+    parts = (_start, _cpu, _launches, _cudnn, _memory, _kernels, _stacks)
     return tuple(sentence.rstrip(".") + "." for part in parts for sentence in part(findings))
 
 
@@ -34,15 +34,9 @@ def _start(findings: Findings) -> Iterator[str]:
         yield from _redirected(start)
     if start.verdict is not Verdict.REPRODUCED:
         yield "No cell reproduced the failure sought; this one fails in another way."
-
-
-def _hints(findings: Findings) -> Iterator[str]:
-    for message in findings.start.messages:
+    for message in start.messages:
         if message.force is Force.HINTS:
             yield f"The error's words don't settle it: {message.meaning}"
-
-
-def _steadiness(findings: Findings) -> Iterator[str]:
     failures, attempts = findings.rate
     if failures < attempts:
         yield f"It fails in {failures} of {attempts} attempts."

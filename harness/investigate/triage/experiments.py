@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from harness.catalog.gpus import sass_runs_on
+from harness.core import versions
 from harness.core.model.axes import Axes
 from harness.core.model.host import Gpu
 from harness.core.model.outcomes import Fix, Step, Triage
@@ -12,17 +13,24 @@ from harness.core.model.scenario import Cell
 from harness.core.model.stack import Indexes
 from harness.core.model.verdict import Verdict
 from harness.hosts import placement
-from harness.investigate.triage import cause, changes, evidence, packages, pools, start
-from harness.investigate.triage.findings import Findings, Run
+from harness.investigate.triage import cause, changes, evidence, packages, start
+from harness.investigate.triage.findings import Findings, Neighbour, Run
 from harness.investigate.triage.neighbours import Neighbours, with_stack_of
 from harness.investigate.triage.search import Search
 from harness.probe.frameworks import probe_of
+from harness.probe.loaded import names_of
 from harness.running.session import Session
 from harness.scenario.matrix import Releases
 from harness.stacks.resolve import Resolver
 
 # Attempts to see whether the cell fails every time, and further attempts if it does not.
 _AGAIN = {"again": 2, "again, more often": 10}
+# These frameworks reserve most of a GPU's memory at start. Each has a variable, the value that
+# makes it take memory only as needed, and the first release that reads the variable.
+_POOLS = {
+    "tensorflow": ("TF_FORCE_GPU_ALLOW_GROWTH", "true", "1.12"),
+    "jax": ("XLA_PYTHON_CLIENT_PREALLOCATE", "false", "0"),
+}
 
 
 def triage(
@@ -43,16 +51,13 @@ def triage(
     if findings.came_again:
         experiments.other_stacks(matrix, [run for run in earlier if run.passed], max_stacks)
     session.check_hosts()
-    conclusion = cause.conclude(findings)
-    return Triage(
-        conclusion.cause,
-        conclusion.summary,
-        first.result.id,
-        evidence.of(findings),
-        _fix(findings),
-        (*conclusion.next_steps, *_setup_reminder(findings)),
-        tuple(Step(run.name, run.result.id) for run in findings.experiments),
+    found = replace(
+        cause.conclude(findings),
+        start=first.result.id,
+        evidence=evidence.of(findings),
+        experiments=tuple(Step(run.name, run.result.id) for run in findings.experiments),
     )
+    return _with_fix(found, findings.start, findings.passing) if findings.passing else found
 
 
 class _Experiments:
@@ -86,15 +91,17 @@ class _Experiments:
         cell = self._asked.cell
         given = {**cell.scenario.env, **cell.group("env")}
         variables = {}
-        for pool, has_variable in pools.installed(
-            self._prepared.built.description.packages
-        ).items():
-            # Code that sets the variable itself overrules ours.
-            code = packages.own_code(cell.source)
-            overruled = any(pool.variable in text for text in code)
-            self.findings.pools[pool.framework] = has_variable and not overruled
-            if has_variable and given.get(pool.variable) != pool.value:
-                variables[f"env.{pool.variable}"] = pool.value
+        # A second framework counts too: TensorFlow fills the GPU when it only loads data for torch.
+        installed = self._prepared.built.description.packages
+        for framework, (variable, value, since) in _POOLS.items():
+            releases = (installed.get(name, "") for name in names_of(framework))
+            for release in filter(versions.is_version, releases):
+                is_read = versions.fits(f">={since}", versions.leading(release, 2))
+                # Code that sets the variable itself overrules ours.
+                overruled = any(variable in text for text in packages.own_code(cell.source))
+                self.findings.pools[framework] = is_read and not overruled
+                if is_read and given.get(variable) != value:
+                    variables[f"env.{variable}"] = value
         if variables:
             self.findings.on_demand = self._run("memory on demand", variables)
 
@@ -139,9 +146,7 @@ class _Experiments:
         others = [run.plan.cell.axes for run in passed]
         known_good = [around.with_stack(o) for o in others if with_stack_of(axes, o) == o]
         lines = around.lines()
-        to_rule_out: Sequence[str] = (
-            list(findings.packages.versions) if findings.cpu_failure else ()
-        )
+        to_rule_out = tuple(findings.packages.versions) if findings.cpu_failure else ()
         if cause.is_plain(findings):
             to_rule_out = findings.packages.used if cause.mistake(findings) else ()
             if not known_good:
@@ -172,23 +177,12 @@ class _Experiments:
         return cell.varied(**changed)
 
 
-def _fix(findings: Findings) -> Fix | None:
-    if findings.passing is None:
-        return None
-    run = findings.passing.run
-    return Fix(
-        run.result.id,
-        run.result.axes,
-        run.result.device,
-        run.attempts,
-        findings.passing.changes,
-        changes.command(findings.start.plan.stack, run.plan.stack, run.plan.request),
-    )
-
-
-def _setup_reminder(findings: Findings) -> list[str]:
-    passed_with_setup = findings.passing and findings.passing.run.plan.stack.custom.setup
-    return ["That stack also had the scenario's `setup`."] if passed_with_setup else []
+def _with_fix(found: Triage, failing: Run, passing: Neighbour) -> Triage:
+    plan, result = passing.run.plan, passing.run.result
+    command = changes.command(failing.plan.stack, plan.stack, plan.request)
+    fix = Fix(result.id, result.axes, result.device, passing.run.attempts, passing.changes, command)
+    reminder = ["That stack also had the scenario's `setup`."] if plan.stack.custom.setup else []
+    return replace(found, fix=fix, next_steps=(*found.next_steps, *reminder))
 
 
 def _nothing_failed(runs: Sequence[Run]) -> Triage:

@@ -13,7 +13,6 @@ from harness.core.errors import HarnessError
 from harness.core.model.axes import STACK_AXES, Axes
 from harness.core.model.host import Gpu
 from harness.core.model.scenario import Cell
-from harness.core.model.stack import Stack
 from harness.core.model.support import Machine, Support
 from harness.investigate.triage.findings import Findings
 from harness.scenario.matrix import Releases
@@ -59,7 +58,7 @@ class Neighbours:
         self._matrix = matrix
         self._gpu = gpu
         self._releases = releases
-        self._stack: Stack = findings.start.plan.stack
+        self._stack = findings.start.plan.stack
         self._axes = findings.start.plan.cell.axes
         can_move = can_install and not self._stack.custom.image
         self._movable = {
@@ -121,10 +120,8 @@ class Neighbours:
             return
         known = versions.in_range(">=0", self._releases(name))
         # Compare the user's own build first with the release that it was made from.
-        published = (
-            [versions.nearest(release, known)] if self._findings.start.plan.request.wheel else []
-        )
-        for version in filter(None, [*published, *_around(release, known, later_first=True)]):
+        published = self._findings.start.plan.request.wheel and versions.nearest(release, known)
+        for version in filter(None, [published, *_around(release, known, later_first=True)]):
             yield self._other_build({name: version})
 
     def _other_build(self, axes: Axes) -> Candidate:

@@ -1,8 +1,7 @@
 """Looks for the passing stack that changes least."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from harness.core.errors import HarnessError, Unavailable
@@ -20,6 +19,7 @@ from harness.running.planning import Planned
 from harness.running.session import Session
 
 _CANDIDATES_FOR_ONE_STACK = 12
+_LOCKING = "Locking neighbouring stacks"
 
 
 @dataclass
@@ -49,35 +49,28 @@ class Search:
         self._left = limit
         candidates = self._in_turns(lines)
         kept_for_sweeps = min(len(sweeps), limit // 2)
-        with self._locking():
-            plans = [*filter(None, map(self._new_plan, known_good))]
-            plans += self._take(candidates, limit - kept_for_sweeps)
-        self._try_by_size(plans)
+        self._try_by_size(candidates, limit - kept_for_sweeps, known_good)
         for sweep in sweeps:
             if not findings.passing:
                 self._sweep(sweep)
         if not findings.passing:
-            with self._locking():
-                plans = self._take(candidates, self._left)
-            self._try_by_size(plans)
+            self._try_by_size(candidates, self._left)
         findings.search_was_cut = not self._left
         if not findings.neighbours:
             refusal = next(iter(self._refusals), "no similar stack was found")
             findings.no_neighbours = refusal if limit else "--max-stacks is 0"
 
-    def _locking(self) -> AbstractContextManager[object]:
-        return self.session.context.progress.doing("Locking neighbouring stacks")
-
-    def _take(self, candidates: Iterator[Planned], count: int) -> list[Planned]:
-        plans = list(itertools.islice(candidates, count))
+    def _try_by_size(
+        self, candidates: Iterator[Planned], count: int, known_good: Sequence[Candidate] = ()
+    ) -> None:
+        """Take the next `count` stacks, and try them from the least change up until one passes."""
+        with self.session.context.progress.doing(_LOCKING):
+            built = list(filter(None, map(self._new_plan, known_good)))
+            plans = list(itertools.islice(candidates, count))
         self._left -= len(plans)
-        return plans
-
-    def _try_by_size(self, plans: Iterable[Planned]) -> None:
-        """Try the stacks from the least change up, until one passes."""
-        for plan in sorted(plans, key=lambda each: changes.size(self._changes(each))):
+        for plan in sorted(built + plans, key=lambda each: changes.size(self._changes(each))):
             if not self.findings.passing:
-                self._try(plan, changes.title(self._changes(plan)))
+                self._try(plan)
 
     def _changes(self, plan: Planned) -> tuple[Change, ...]:
         """Return how a stack differs from the failing one, with requested changes first."""
@@ -95,7 +88,7 @@ class Search:
             runs = (each.run for each in self.findings.neighbours)
             return any(run.result.resolved(f"packages.{name}") == version for run in runs)
 
-        with self._locking():
+        with self.session.context.progress.doing(_LOCKING):
             wanted = {name: each for name, each in sweep().items() if not was_tried(name, each[0])}
             pins = self._resolvable_pins(wanted, {})
             untried = [name for name, version in pins.items() if not was_tried(name, version)]
@@ -106,7 +99,7 @@ class Search:
         if plan:
             self._left -= 1
             more = f" and {counted(len(pins) - 1, 'other package')}" if len(pins) > 1 else ""
-            self._try(plan, changes.title(self._changes(plan)) + more)
+            self._try(plan, more)
 
     def _resolvable_pins(self, wanted: Sweep, pins: dict[str, str]) -> dict[str, str]:
         """Add to `pins` as many of the wanted releases as can be installed together."""
@@ -166,8 +159,8 @@ class Search:
         # If the GPU is too new for the failing stack, a stack with the same problem is no fix.
         return not (self.findings.risks and all(placement.risks(plan.stack, g) for g in gpus))
 
-    def _try(self, plan: Planned, title: str) -> None:
-        runs = []
+    def _try(self, plan: Planned, more: str = "") -> None:
+        title, runs = changes.title(self._changes(plan)) + more, []
         for cell in self.cells:
             name = title if cell is self.cells[-1] else f"{title}, on the CPU"
             own = replace(plan, cell=replace(cell, axes=plan.cell.axes))

@@ -3,9 +3,10 @@
 import os
 import re
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 
+from harness.core.engines import Engine
 from harness.core.model.doctor_report import Check
 from harness.core.text import size
 from harness.doctor.system import System
@@ -16,8 +17,8 @@ _WINDOWS_DRIVE = Path("/mnt/c")
 _PRUNE = "`harness cache list` shows what stacks take, and `harness cache prune` frees it."
 
 
-def checks(home: Path, stores: Mapping[str, str | None], system: System) -> Iterator[Check]:
-    """Yield the disk checks. `stores` maps each engine to its image folder, or None if unknown."""
+def checks(home: Path, engine: Engine | None, system: System) -> Iterator[Check]:
+    """Yield the disk checks. `engine` is the one that a run would use, if any."""
     if not os.access(home, os.W_OK):
         fix = "Make it yours, or set HARNESS_HOME to another folder."
         yield Check("disk", "fault", f"HARNESS_HOME, {home}, can't be written to", fix)
@@ -25,7 +26,8 @@ def checks(home: Path, stores: Mapping[str, str | None], system: System) -> Iter
         fix = "Set HARNESS_HOME to a folder of WSL2's own, such as ~/.cache/cuda-harness."
         yield Check("disk", "warning", f"{home} is on a Windows drive, which is slow here", fix)
     places = {f"HARNESS_HOME ({home})": home}
-    places |= {f"{name}'s images": Path(folder) for name, folder in stores.items() if folder}
+    if engine and engine.store_folder:
+        places[f"{engine.name}'s images"] = Path(engine.store_folder)
     if system.wsl and _WINDOWS_DRIVE.is_dir():
         # WSL2's disk is a file that grows, so it reports more room than there may be.
         places["Windows' drive C:, where WSL2's disk usually grows"] = _WINDOWS_DRIVE
@@ -38,11 +40,9 @@ def checks(home: Path, stores: Mapping[str, str | None], system: System) -> Iter
             yield Check("disk", "unchecked", f"the room for {name}: {error.strerror}")
     for free, names in disks.values():
         yield of_room(free, " and ".join(names))
-    for name in (name for name, folder in stores.items() if not folder):
-        fix = f"`{name} system df` shows what its images take."
-        yield Check(
-            "disk", "unchecked", f"{name} doesn't say which local folder holds its images", fix
-        )
+    if engine and not engine.store_folder:
+        finding = f"{engine.name} doesn't say which local folder holds its images"
+        yield Check("disk", "unchecked", finding, f"`{engine.name} system df` shows their size.")
 
 
 def of_room(free: int, what: str) -> Check:

@@ -10,8 +10,8 @@ from harness.core.model.doctor_report import Check
 from harness.core.model.host import Gpu, HostFacts
 from harness.core.model.stack import Stack
 from harness.core.text import one_line
+from harness.doctor.question import TimedOut, within
 from harness.doctor.system import WSL_LIBRARIES, System
-from harness.doctor.time_limit import TimedOut, within
 from harness.hosts import locks
 from harness.running.executor import Executor
 

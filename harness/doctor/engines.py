@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from harness.core.context import Context
 from harness.core.engines import Engine, connect
@@ -13,11 +13,11 @@ from harness.core.model.stack import StackRequest
 from harness.core.secrets import scrub
 from harness.core.settings import machine_of
 from harness.core.text import one_line
+from harness.doctor.question import Question, TimedOut, within
 from harness.doctor.system import System
-from harness.doctor.time_limit import TimedOut, within
 from harness.hosts import gpu_advice
 from harness.hosts.on_engine import EngineHost, StartError
-from harness.running.choose import Machines, Need, on_engine
+from harness.running.choose import Need, on_engine
 from harness.runtimes.images import usual_bases
 from harness.runtimes.recipe import DEFAULT_BASE_IMAGE
 from harness.stacks import stack_cache
@@ -35,28 +35,21 @@ _INTEGRATE = (
 )
 
 
-@dataclass(frozen=True)
-class CheckOptions:
-    """The settings for checking an engine and its containers."""
-
-    machines: Machines
-    host: HostFacts  # as seen with no container
-    download: bool
-    seconds: float
-
-
 def checks(
-    name: str, branch: Context, system: System, options: CheckOptions
+    name: str, branch: Context, system: System, question: Question, host: HostFacts
 ) -> tuple[Engine | None, list[Check]]:
-    """Return the named engine and its checks. The engine is None if a run could not use it."""
+    """Return the named engine and its checks. The engine is None if a run could not use it.
+
+    `host` is this machine as seen with no container.
+    """
     if shutil.which(name) is None:
         is_hidden = name == "docker" and system.wsl
         return None, [Check(name, "absent", "not installed", _INTEGRATE if is_hidden else None)]
-    if not options.download:
+    if not question.download:
         # With a registry, even the first query of a container would download a whole image.
         branch = replace(branch, settings=replace(branch.settings, registry=None, push=False))
     try:
-        with within(branch, options.seconds):
+        with within(branch, question.seconds):
             engine = connect(name, branch.processes)
     except HarnessError as error:
         problem = str(error).removeprefix(f"{name} does not answer: ")
@@ -64,19 +57,14 @@ def checks(
             return None, [Check(name, "absent", problem)]
         fix = _connection_fix(name, problem, system, timed_out=isinstance(error, TimedOut))
         return None, [Check(name, "fault", one_line(scrub(problem), 400), fix)]
-    kind = [
-        engine.version,
-        *["Docker Desktop"] * engine.is_desktop,
-        *["rootless"] * engine.rootless,
-    ]
-    found = Check(name, "ok", ", ".join(kind))
+    kinds = ["Docker Desktop"] * engine.is_desktop + ["rootless"] * engine.rootless
+    found = Check(name, "ok", ", ".join([engine.version, *kinds]))
+    seconds = None if question.download else question.seconds * _CONTAINER_TIMEOUT_FACTOR
     try:
         machine = machine_of(engine.machine)
         branch = replace(branch, settings=replace(branch.settings, platform=machine))
-        with within(
-            branch, None if options.download else options.seconds * _CONTAINER_TIMEOUT_FACTOR
-        ):
-            return engine, [found, _check_gpu_passthrough(branch, engine, options)]
+        with within(branch, seconds):
+            return engine, [found, _check_gpus(branch, engine, question, host)]
     except HarnessError as error:
         fix = _restart_fix(name, system) if isinstance(error, TimedOut) else _DOWNLOAD_FAILED
         if isinstance(error, StartError) and branch.settings.engine_options:
@@ -114,51 +102,45 @@ def _restart_fix(name: str, system: System) -> str:
     return "Run `sudo systemctl restart docker`, which ends its containers."
 
 
-def _check_gpu_passthrough(context: Context, engine: Engine, options: CheckOptions) -> Check:
+def _check_gpus(context: Context, engine: Engine, question: Question, host: HostFacts) -> Check:
     name, settings = f"{engine.name}.gpu", context.settings
-    executor = on_engine(context, Need(options.machines, Resolver(context)), engine)
+    executor = on_engine(context, Need(question.machines, Resolver(context)), engine)
     assert isinstance(executor.host, EngineHost)
     bases = usual_bases(settings)
-    has_base = options.download or any(map(engine.image_id, bases))
+    has_base = question.download or any(map(engine.image_id, bases))
     # The default base is small, and worth its pull where there is a GPU to pass through.
-    may_pull = options.host.gpus and not settings.base_image
-    if not (has_base or (may_pull and _pulled(context, engine, options))):
+    may_pull = host.gpus and not settings.base_image
+    if not (has_base or (may_pull and _pulled(context, engine, question))):
         return Check(name, "unchecked", f"the base image {bases[-1]} is not here", _DOWNLOAD)
     problem = executor.host.gpu_refusal()
     if problem is None:
-        stack = stack_cache.read(
-            stack_cache.path_of(settings, StackRequest(settings.platform), None)
-        )
-        if not (options.download or (stack and executor.room.has(stack))):
+        lock = stack_cache.path_of(settings, StackRequest(settings.platform), None)
+        stack = stack_cache.read(lock)
+        if not (question.download or (stack and executor.room.has(stack))):
             finding = (
                 "it accepts a request for a GPU, but only a container can prove that it gets one"
             )
             return Check(name, "unchecked", finding, _DOWNLOAD)
         seen = executor.host.survey()
         if seen.gpus:
-            return Check(name, "ok", f"a container sees {_counted(seen)}")
+            return Check(name, "ok", f"a container sees {', '.join(gpu.name for gpu in seen.gpus)}")
         problem = seen.problem or ""
     known = gpu_advice.for_known_cause(engine, problem, settings.engine_options)
     fix = known or gpu_advice.for_the_toolkit(engine)
-    if options.host.gpus:
+    if host.gpus:
         return Check(name, "fault", problem, fix)
     if not (known or engine.is_desktop):
         fix = "Once the driver shows a GPU, containers also need the NVIDIA Container Toolkit."
     return Check(name, "warning", problem, fix)
 
 
-def _pulled(context: Context, engine: Engine, options: CheckOptions) -> bool:
+def _pulled(context: Context, engine: Engine, question: Question) -> bool:
     """Pull the default base image, and return whether that worked.
 
     A failure is not raised, since a slow network is not the engine's fault.
     """
     with context.progress.doing(f"Pulling the base image {DEFAULT_BASE_IMAGE}"):
         try:
-            return not engine.ask("pull", DEFAULT_BASE_IMAGE, timeout=options.seconds * 2).code
+            return not engine.ask("pull", DEFAULT_BASE_IMAGE, timeout=question.seconds * 2).code
         except HarnessError:
             return False
-
-
-def _counted(host: HostFacts) -> str:
-    names = [gpu.name for gpu in host.gpus]
-    return ", ".join(f"{names.count(n)} x {n}" if names.count(n) > 1 else n for n in host.models)

@@ -61,18 +61,15 @@ def judged(found: Description, platform: str, host: HostFacts) -> Iterator[Check
     """Yield checks of one described framework against the host's GPUs. This does no I/O."""
     stack = as_read(as_found(Stack(platform, "", (), ()), StackRequest(platform), found), found)
     software = Software.of(stack)
-    machines = dict.fromkeys(
-        Machine(gpu.name, gpu.capability, host.driver, host.driver_cuda) for gpu in host.gpus
-    )
+    each = (Machine(gpu.name, gpu.capability, host.driver, host.driver_cuda) for gpu in host.gpus)
+    machines = list(dict.fromkeys(each))
     if not software.cuda:
         finding = f"{software.name} has no CUDA that it can load, so it uses the CPU alone"
-        fix = software.framework and BY_NAME[software.framework].how_to_get_cuda
-        for machine in list(machines)[:1]:
-            yield Check(
-                NAME, "fault", finding, fix or _suggest_other_build(software, machine, found.python)
-            )
-        if not machines:
-            yield Check(NAME, "ok", finding)
+        fix = None
+        if machines:
+            usual = software.framework and BY_NAME[software.framework].how_to_get_cuda
+            fix = usual or _suggest_other_build(software, machines[0], found.python)
+        yield Check(NAME, "fault" if machines else "ok", finding, fix)
         return
     if not machines:
         targets = ", ".join(map(gpus.target_name, software.sass or ()))

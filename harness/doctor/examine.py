@@ -2,10 +2,9 @@
 
 import os
 import platform
-import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -17,22 +16,15 @@ from harness.core.model.host import HostFacts
 from harness.core.settings import this_machine
 from harness.core.text import counted
 from harness.doctor import disk, driver, engines, environment, system
-from harness.doctor.time_limit import TimedOut, within
+from harness.doctor.question import Question as Question
+from harness.doctor.question import TimedOut, within
 from harness.hosts.selection import GpuRequest
-from harness.running.choose import Machines, Need, on_this_machine
+from harness.running.choose import Need, on_this_machine
 from harness.running.executor import Executor
 from harness.runtimes import ENGINES
 from harness.stacks.resolve import Resolver
 
 _WORK_TIMEOUT_FACTOR = 8  # importing a framework, or waking a GPU, takes longer than a query
-
-
-@dataclass(frozen=True)
-class Question:
-    machines: Machines
-    python: str = sys.executable
-    download: bool = False
-    seconds: float = 15  # how long an engine may take to answer a query
 
 
 def examine(context: Context, question: Question) -> DoctorReport:
@@ -66,14 +58,12 @@ class _Examination:
         numbered = range(len(parts))
         with self._context.in_parallel(lambda n: (n, parts[n]()), numbered, len(parts)) as done:
             found = [check for _, checks in sorted(done) for check in checks]
-        answering = {name: engine for name in names if (engine := self._engines[name])}
-        runtime = next(iter(answering), "venv") if asked == "auto" else asked
-        stores = {name: each.store_folder for name, each in answering.items() if name == runtime}
+        runtime = next(filter(self._engines.get, names), "venv") if asked == "auto" else asked
         checks = [
             system.check(self._system, platform.machine()),
             driver.check(host, self._system),
             *(_adjust_severity(check, asked, runtime) for check in found),
-            *disk.checks(self._context.settings.home, stores, self._system),
+            *disk.checks(self._context.settings.home, self._engines.get(runtime), self._system),
         ]
         ready, outcome = _outcome(checks, runtime, host)
         summary = f"{_tally(checks)}. {outcome}"
@@ -92,38 +82,29 @@ class _Examination:
             return HostFacts(problem=f"asking the driver failed ({error})")
 
     def _health(self, host: HostFacts) -> list[Check]:
-        executor = self._local()
-        checks = driver.health(executor, self._context, host)
-        return self._collect_with_timeout(
-            executor, checks, Check("gpu", "fault", "", driver.REBOOT)
-        )
+        checks = partial(driver.health, queue=self._context, host=host)
+        return self._in_time(checks, Check("gpu", "fault", "", driver.REBOOT))
 
     def _environment(self, host: HostFacts) -> list[Check]:
-        executor = self._local()
-        checks = environment.checks(executor, self._question.python, host)
+        checks = partial(environment.checks, python=self._question.python, host=host)
         fix = "Try the import by hand, or give it longer with --timeout."
-        return self._collect_with_timeout(
-            executor, checks, Check(environment.NAME, "unchecked", "", fix)
-        )
+        return self._in_time(checks, Check(environment.NAME, "unchecked", "", fix))
 
-    def _collect_with_timeout(
-        self, executor: Executor, checks: Iterable[Check], late: Check
-    ) -> list[Check]:
+    def _in_time(self, checks: Callable[[Executor], Iterable[Check]], late: Check) -> list[Check]:
+        """Return the checks that end in time, and then `late` if the time ran out."""
+        executor = self._local()
         found: list[Check] = []
         try:
             with within(executor.context, self._question.seconds * _WORK_TIMEOUT_FACTOR):
-                found.extend(checks)
+                found.extend(checks(executor))
         except TimedOut as error:
             found.append(replace(late, finding=str(error)))
         return found
 
     def _engine(self, name: str, host: HostFacts) -> list[Check]:
-        options = engines.CheckOptions(
-            self._question.machines, host, self._question.download, self._question.seconds
-        )
-        self._engines[name], checks = engines.checks(
-            name, self._context.branch(), self._system, options
-        )
+        branch = self._context.branch()
+        engine, checks = engines.checks(name, branch, self._system, self._question, host)
+        self._engines[name] = engine
         return checks
 
 
@@ -133,9 +114,8 @@ def _adjust_severity(check: Check, asked: str, runtime: str) -> Check:
     A problem with an engine is a fault only if a run would meet that problem.
     """
     if check.name == asked and check.status == "absent":
-        return replace(
-            check, status="fault", fix=check.fix or "Install it, or use `--runtime venv`."
-        )
+        fix = check.fix or "Install it, or use `--runtime venv`."
+        return replace(check, status="fault", fix=fix)
     if check.name == "docker" and check.status == "absent" and runtime == "venv":
         fix = "Scenarios with `image`, `setup`, `mounts` or `memory` need Docker or Podman."
         return replace(check, status="warning", fix=f"{fix} {check.fix or ''}".strip())

@@ -1,11 +1,22 @@
-"""Puts a time limit on a check."""
+"""Holds what the doctor is asked to check, and limits the time that a check may take."""
 
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 
 from harness.core.context import Context
 from harness.core.errors import HarnessError, Stopped
+from harness.running.choose import Machines
+
+
+@dataclass(frozen=True)
+class Question:
+    machines: Machines
+    python: str = sys.executable
+    download: bool = False
+    seconds: float = 15  # how long an engine may take to answer a query
 
 
 class TimedOut(HarnessError):

@@ -59,12 +59,7 @@ def to_fix(report: BugReport, conclusion: Conclusion) -> Iterator[Advice]:
     elif cause == "library_mismatch":
         yield from _matching_library(report)
     elif cause == "out_of_memory":
-        yield Advice("See whether other processes hold the GPU's memory:", "nvidia-smi")
-        yield Advice("Use a smaller batch or model, or half precision.")
-        if framework in _ALLOCATE_ON_DEMAND:
-            yield Advice(
-                f"Let {framework} take memory only as it needs it:", _ALLOCATE_ON_DEMAND[framework]
-            )
+        yield from _more_memory(framework)
     elif cause == "user_code":
         yield Advice(
             "Check the shapes, devices and values that the traceback's last line of your own code "
@@ -72,6 +67,12 @@ def to_fix(report: BugReport, conclusion: Conclusion) -> Iterator[Advice]:
         )
     elif worked := clues.earlier_good(report):
         yield Advice(f"Stay on {worked[0]} {worked[1]} for now, and try the latest release.")
+
+
+def _more_memory(framework: str | None) -> Iterator[Advice]:
+    if command := _ALLOCATE_ON_DEMAND.get(framework or ""):
+        yield Advice(f"Let {framework} take memory only as it needs it:", command)
+    yield Advice("Use a smaller batch, and see what else holds the GPU's memory:", "nvidia-smi")
 
 
 def _another_build(report: BugReport) -> Iterator[Advice]:
@@ -140,12 +141,8 @@ def to_tell_apart(report: BugReport, suspects: list[ReportCause]) -> Iterator[Ad
                 "there, find the call that really fails:",
                 "export CUDA_LAUNCH_BLOCKING=1",
             )
-        elif cause == "out_of_memory" and framework in _ALLOCATE_ON_DEMAND:
-            yield Advice(
-                "See whether it passes with memory taken on demand:", _ALLOCATE_ON_DEMAND[framework]
-            )
         elif cause == "out_of_memory":
-            yield Advice("Try half the batch, and watch the memory as it runs:", "nvidia-smi -l 1")
+            yield from _more_memory(framework)
         elif cause == "library_mismatch" and is_torch_on_gpu:
             yield Advice("Try it without the system's CUDA libraries:", "unset LD_LIBRARY_PATH")
         elif cause == "gpu_unsupported" and clues.obstacles(report, "gpu"):

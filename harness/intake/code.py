@@ -11,6 +11,7 @@ from itertools import islice
 
 from harness.core import syntax
 from harness.core.model.axes import FRAMEWORKS
+from harness.core.text import one_line
 
 _LARGEST = 64 << 10
 _MOST_BLOCKS = 200
@@ -46,9 +47,7 @@ _COME_WITH_A_FRAMEWORK = (*FRAMEWORKS, "jaxlib", "nnabla_ext", "keras", "triton"
 class Code:
     source: str
     requires: tuple[str, ...]
-    added: tuple[str, ...]  # import statements that the code lacked
-    other_imports: tuple[str, ...]
-    undefined: tuple[str, ...]
+    guessed: list[str]  # what had to be assumed for the code to run
     has_framework: bool
 
 
@@ -89,14 +88,17 @@ def _completed(source: str, framework: str | None) -> Code | None:
     if not imports:
         return None  # With no imports, it is only a fragment of a project.
     known = {*_WELL_KNOWN, *_COME_WITH_A_FRAMEWORK, *sys.stdlib_module_names}
-    return Code(
-        source=whole,
-        requires=tuple(sorted(_WELL_KNOWN[name] for name in imports if name in _WELL_KNOWN)),
-        added=tuple(added),
-        other_imports=tuple(sorted(imports - known)),
-        undefined=tuple(sorted(_undefined(_parsed(whole)))),
-        has_framework=bool(imports & set(FRAMEWORKS)),
-    )
+    guessed = [f"the imports that the code lacked: {'; '.join(added)}"] if added else []
+    if undefined := _undefined(_parsed(whole)):
+        guessed.append(f"that the code is whole, though it never defines {_some(undefined)}")
+    if others := imports - known:
+        guessed.append(f"that {_some(others)} can be imported: add to `requires` or `files`")
+    requires = tuple(sorted(_WELL_KNOWN[name] for name in imports if name in _WELL_KNOWN))
+    return Code(whole, requires, guessed, has_framework=bool(imports & set(FRAMEWORKS)))
+
+
+def _some(names: set[str]) -> str:
+    return one_line(", ".join(sorted(names)[:5]), 100) + (" and more" if len(names) > 5 else "")
 
 
 def _blocks(pasted: str) -> Iterator[list[str]]:

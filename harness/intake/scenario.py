@@ -38,7 +38,7 @@ def write(report: BugReport, pasted: str) -> Imported | None:
         guessed.append(f"{framework}: the report names no framework")
     if code:
         source, description = code.source, "The report's own code"
-        guessed += _guesses_about_code(code)
+        guessed += code.guessed
     else:
         what, source = placeholder(framework or _DEFAULT_FRAMEWORK, report.text)
         description = f"Placeholder code ({what}), not the reporter's: a pass says little"
@@ -70,19 +70,6 @@ def write(report: BugReport, pasted: str) -> Imported | None:
 def _uses_a_gpu(code: Code, framework: str | None) -> bool:
     names_a_device = re.search(r"cuda|gpu|device", code.source, re.I)
     return framework not in (None, "torch") or bool(names_a_device)
-
-
-def _guesses_about_code(code: Code) -> Iterator[str]:
-    if code.added:
-        yield f"the imports that the code lacked: {'; '.join(code.added)}"
-    if code.undefined:
-        yield f"that the code is whole, though it never defines {_some(code.undefined)}"
-    if code.other_imports:
-        yield f"that {_some(code.other_imports)} can be imported: add to `requires` or `files`"
-
-
-def _some(names: tuple[str, ...]) -> str:
-    return one_line(", ".join(names[:5]), 100) + (" and more" if names[5:] else "")
 
 
 def _header(report: BugReport, guessed: list[str]) -> Iterator[str]:
@@ -131,10 +118,9 @@ def _stable_part(report: BugReport, error: str) -> str | None:
         if words and (seen.message.cause == "library_mismatch" or not _VARIES.search(words)):
             return words
     parts = [part.strip(" :,;(=[") for part in _VARIES.split(scrub(error))]
-    long_enough = [part for part in parts if len(part) >= 3 * _SHORTEST_TEXT] or [
-        max(parts, key=len)
-    ]
-    return long_enough[0] if len(long_enough[0]) >= _SHORTEST_TEXT else None
+    long_parts = (part for part in parts if len(part) >= 3 * _SHORTEST_TEXT)
+    best = next(long_parts, max(parts, key=len))
+    return best if len(best) >= _SHORTEST_TEXT else None
 
 
 def _matrix(chosen: list[stacks.Choice]) -> Iterator[str]:

@@ -72,7 +72,9 @@ def to_fix(report: BugReport, conclusion: Conclusion) -> Iterator[Advice]:
 def _more_memory(framework: str | None) -> Iterator[Advice]:
     if command := _ALLOCATE_ON_DEMAND.get(framework or ""):
         yield Advice(f"Let {framework} take memory only as it needs it:", command)
-    yield Advice("Use a smaller batch, and see what else holds the GPU's memory:", "nvidia-smi")
+    yield Advice(
+        "Use a smaller batch or half precision, and see what else uses the GPU:", "nvidia-smi"
+    )
 
 
 def _another_build(report: BugReport) -> Iterator[Advice]:

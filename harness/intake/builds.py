@@ -41,7 +41,11 @@ def _is_usable(build: Software, machine: Machine) -> bool:
 
 
 def nearest(given: Software, builds: Iterable[Software]) -> Software | None:
-    """Return the latest patch of the nearest series, or the nearest CUDA if no release is given."""
+    """Return the build in `builds` that is nearest to the reporter's build, `given`.
+
+    Prefer the reporter's release, then the latest patch of the nearest series. If the reporter
+    named no release, prefer the nearest CUDA version.
+    """
 
     def distance(build: Software) -> tuple[object, ...]:
         release = build.release or "0"

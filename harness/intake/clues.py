@@ -36,7 +36,10 @@ _INIT_ERROR = pattern(
 
 
 def obstacles(report: BugReport, part: str, machine: Machine | None = None) -> list[Finding]:
-    """Return the catalog's objections to the build, for the `part` that is `gpu` or `driver`."""
+    """Return the catalog's reasons why the reporter's build can't run on their GPU or driver.
+
+    `part` is "gpu" or "driver", and says which of the two to check.
+    """
     build, machine = report.software, machine or report.machines[0]
     if part == "gpu" and report.is_early_torch and not build.cuda:
         newest = support.fit(replace(build, cuda=LAST_CUDA_OF_EARLY_TORCH), machine)
@@ -90,7 +93,10 @@ def earlier_good(report: BugReport) -> tuple[str, str, str] | None:
 
 
 def worked_elsewhere(report: BugReport, field: str) -> bool:
-    """Return whether the good version worked on another machine, where more may differ."""
+    """Return whether the version of `field` that is said to work ran on another machine.
+
+    If so, more than that version may differ from the failing stack.
+    """
     text = report.text
     good = (each.position for each in report.mentions if (each.field, each.role) == (field, "good"))
     sentences = (

@@ -76,7 +76,10 @@ def code_in(pasted: str, framework: str | None) -> Code | None:
 
 
 def _completed(source: str, framework: str | None) -> Code | None:
-    """Add the usual imports that the code lacks, and list what it needs."""
+    """Return a report's code with the usual imports added, and with the packages that it needs.
+
+    Return None if the code imports nothing even then.
+    """
     undefined = _undefined(_parsed(source))
     added = [
         line

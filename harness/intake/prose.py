@@ -170,7 +170,10 @@ def bare(text: Text, named: Sequence[Mention]) -> Iterator[Mention]:
 
 
 def _subject(before: str) -> str | None:
-    """Return the field that the text last named, which the version at its end belongs to."""
+    """Return the field, such as `cuda`, that an unlabelled version belongs to, or None.
+
+    `before` is the text in front of the version. The last thing that it names decides.
+    """
     found = ((each[1] or each[2] or each[3], each.end()) for each in _SUBJECT.finditer(before))
     named = [(word, end) for word, end in found if not _NO_SUBJECT.fullmatch(word)]
     # A number with its own label has already been read or skipped.

@@ -160,7 +160,7 @@ def _deduplicated(mentions: list[Mention]) -> list[Mention]:
 
 
 def _choose(report: BugReport, name: str, found: list[Mention]) -> None:
-    """Record the best mention as the value of `name`.
+    """Record the best of the mentions in `found` as the report's value for the field `name`.
 
     A fuller form of the same version wins, as `2.5.1` over `2.5`. A version that is said to work is
     the last choice.
@@ -176,7 +176,7 @@ def _choose(report: BugReport, name: str, found: list[Mention]) -> None:
 
 
 def _in_full(named: list[Mention]) -> Mention:
-    """Return the fullest name of the first GPU, such as `GeForce RTX 3090` for `3090`."""
+    """Return the mention that names the first GPU most fully, as `GeForce RTX 3090` for `3090`."""
     best = named[0]
     same = (each for each in named if gpus.is_named(best.value, each.value))
     return best if best.trust is Trust.PRINTED else max([best, *same], key=lambda m: len(m.value))
@@ -239,7 +239,7 @@ def _reason_to_reject(report: BugReport, mention: Mention) -> str | None:
 
 
 def _is_too_new(python: str, cuda: str) -> bool:
-    """Return whether every torch wheel for this Python has a newer CUDA than this one."""
+    """Return whether every torch wheel for the Python version needs a later CUDA than `cuda`."""
     cudas = [
         build.cuda or ""
         for builds in torch.builds().values()

@@ -35,7 +35,7 @@ class Conclusion:
 
 
 def conclude(report: BugReport) -> Conclusion:
-    """Return the first rule's conclusion, trying rules from the most direct evidence down."""
+    """Return the reported failure's cause, or `unknown`, trying the most direct evidence first."""
     rules = (
         *(_error_says, _log_says, _gpu_is_unfit, _driver_is_unfit),
         *(_log_warns, _gpu_is_full, _used_to_work),
@@ -109,7 +109,11 @@ def _is_harmless(report: BugReport, seen: MessageMatch) -> bool:
 
 
 def _agreed(report: BugReport, said: list[MessageMatch]) -> Conclusion | None:
-    """Return the cause that the messages agree on, or `unknown` if there is doubt."""
+    """Conclude the cause that the known error messages in `said` all point to.
+
+    The cause is `unknown` if they disagree or the report speaks against them. Return None if `said`
+    is empty.
+    """
     if not said:
         return None
     cause = said[0].message.cause

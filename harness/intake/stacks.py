@@ -55,9 +55,10 @@ def _reported_stack(report: BugReport, framework: str) -> Choice:
 
 
 def _supports_python(python: str, given: Software, release: str) -> bool:
-    """Return whether this release is expected to install on this Python.
+    """Return whether a release of the reporter's framework should install on a Python version.
 
-    The catalog lists Pythons only for torch. Otherwise, trust a release that the reporter named.
+    The catalog lists Python versions only for torch. Any other release is assumed to install if the
+    reporter's build, `given`, names a release.
     """
     if versions.parse(python) < versions.parse(OLDEST_PYTHON):
         return False

@@ -123,7 +123,10 @@ def _from_catalog(report: BugReport) -> Iterator[Clue]:
 
 
 def _is_in_range(report: BugReport) -> bool:
-    """Return whether a build with unlisted targets has a CUDA that supports the GPU."""
+    """Return whether the build's CUDA supports the reporter's GPU, if its targets are unknown.
+
+    Return False for an official torch build, since the catalog lists the GPU targets of those.
+    """
     is_known = report.machines[0].capability and software.readings(report.software)[0].cuda
     is_listed = report.value("framework") == "torch" and not report.is_own_build
     return bool(is_known) and not is_listed and not clues.obstacles(report, "gpu")

@@ -15,7 +15,7 @@ _importlib: "Any" = sys.modules["_frozen_importlib_external"]
 
 
 def report_uncached(write: "Callable[..., None]") -> None:
-    """Make this process report each source file that it has to compile. The hook calls this."""
+    """Make this process write an event for each Python source file that it has to compile."""
     cache = _importlib.SourceFileLoader._cache_bytecode
 
     def report_and_cache(loader: object, source: str, *rest: object) -> object:

@@ -40,7 +40,8 @@ class ChildWatch:
     def is_called_by_the_user(self) -> bool:
         """Return whether the nearest caller outside the standard library is the user's code.
 
-        A pool replaces its workers from a thread with no such caller, so the last answer is reused.
+        A pool replaces its workers from a thread that has no such caller. In that case, return the
+        same answer as the previous call.
         """
         frame: "Any" = sys._getframe()
         while frame:

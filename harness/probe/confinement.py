@@ -56,9 +56,10 @@ def refusal(untrusted: bool, mounts: Sequence[str], uses_gpus: bool = False) -> 
 
 
 def prepare(rules: Rules, own: Sequence[str], visible: Sequence[str]) -> Callable[[], None]:
-    """Return the function that confines the process which calls it.
+    """Return a function that limits the calling process's access to what `rules` allow.
 
-    `own` are the attempt's paths that the code writes to, and `visible` those that it only reads.
+    `own` lists the attempt's paths that the code may write to, and `visible` lists the paths that
+    it may only read.
     """
     if landlock.version() < landlock.LEAST_VERSION:
         return lambda: None  # `refusal` has accepted that. A change to the stack is found later.

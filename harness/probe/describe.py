@@ -66,7 +66,10 @@ def toolkit() -> "dict[str, object]":
 
 
 def main(candidates: "list[str]") -> None:
-    """Print the stack's description. Its framework is the first installed one of `candidates`."""
+    """Print the stack's description as JSON.
+
+    `candidates` are names of frameworks. The first that is installed counts as the stack's.
+    """
     distributions = loaded.distributions()
     description: "dict[str, object]" = dict(loaded.python())
     description["base_prefix"] = os.path.realpath(sys.base_prefix)

@@ -56,7 +56,11 @@ def _read(path: str) -> Iterator[Dict[str, Any]]:
 
 class Summary:
     def __init__(self, root: str, main_pid: int, own_prefix: str, built: Optional[str]) -> None:
-        """Read the events in `root`. `built` is the virtual environment of the project's build."""
+        """Read the events that an attempt's processes wrote in the folder `root`.
+
+        `own_prefix` is the stack's Python environment. `built` is the virtual environment of the
+        project's build, if there is one.
+        """
         self._alive = processes.descendants()
         self._own_prefix, self._built = own_prefix, built
         self._tree = Tree(main_pid, (own_prefix, built))
@@ -185,7 +189,7 @@ class Summary:
         return [fault for _, fault in found]
 
     def _has_left(self, peer: Process, process: Process) -> bool:
-        """Return whether `peer` is a sibling worker that ended by itself and raised nothing."""
+        """Return whether `peer`, a fellow worker of `process`, ended by itself with no error."""
         if self._tree.role(process) != "worker" or peer.pid in self._alive or peer.is_stopped:
             return False
         is_a_fellow = peer.parent is process.parent and self._tree.role(peer) == "worker"

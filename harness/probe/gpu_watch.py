@@ -34,7 +34,7 @@ class GpuWatch:
             self.report_before_exit_handlers()
 
     def report_before_exit_handlers(self) -> None:
-        """Make the report run before other exit handlers, which shut frameworks and contexts down.
+        """Report GPU use at exit before other exit handlers shut frameworks and contexts down.
 
         The last handler registered runs first, so the report is registered again after each one.
         """

@@ -28,7 +28,10 @@ _TEST_RUNNERS = {"_pytest.config": "pytest_plugin", "unittest.suite": "unittest_
 
 
 def receipt(folder: str, pid: int) -> str:
-    """Return the path of the file that a process creates once it has reported on request."""
+    """Return the path of the file by which a process confirms that it has reported its state.
+
+    The process creates the file after a signal has asked it to write its events.
+    """
     return os.path.join(folder, "receipts", str(pid))
 
 
@@ -94,7 +97,7 @@ class Hook:
             close(descriptor)
 
     def begin(self, event: str, **fields: object) -> None:
-        """Report this process and its parent, and open the file that receives its crash dump."""
+        """Write an event that names this process and its parent, and open its crash dump file."""
         self.write(event, parent=os.environ.get(_PARENT), ppid=os.getppid(), **fields)
         os.environ[_PARENT] = str(os.getpid())
         path = os.path.join(self.folder, "stacks", str(os.getpid()))
@@ -139,9 +142,11 @@ class Hook:
         self.children.watch_starts(module.BaseProcess)
 
     def watch_termination(self, popen_fork: "Any") -> None:
-        """Ask a worker that has loaded the GPU driver to report before its pool sends it SIGTERM.
+        """Patch multiprocessing so that a worker records its GPU use before it is terminated.
 
-        A handler for SIGTERM itself would keep a worker that is busy in C from dying.
+        If the worker has loaded the GPU driver, its parent signals it to write to the events file,
+        and waits a few seconds at most before sending SIGTERM. A handler for SIGTERM itself would
+        keep a worker that is busy in C from dying.
         """
         import time
 
@@ -168,7 +173,10 @@ class Hook:
         __import__("_signal").signal(REPORT_SIGNAL, report)
 
     def watch_modules(self) -> None:
-        """Report each watched module's folder on import, since the process may crash later."""
+        """Record the folder that each module in HARNESS_PROBE_MODULES is imported from.
+
+        The event is written on import, since the process may crash later.
+        """
 
         def report(name: str, path: str) -> None:
             self.write("module", name=name, folder=loaded.folder_of(path))

@@ -1,8 +1,8 @@
 """Makes what conda installed usable from the virtual environment of the Python that runs this.
 
-`cuda` lays NVIDIA's files out as an installation of CUDA, in the environment's `cuda` folder. Only
-they are linked: conda's other libraries must not get in front of the system's.
-`scripts` gives conda's Python programs the environment's interpreter.
+The argument `cuda` lays NVIDIA's files out as an installation of CUDA, in the environment's `cuda`
+folder. No other libraries of conda's are linked, since they must not get in front of the system's.
+The argument `scripts` gives conda's Python programs the environment's interpreter.
 """
 
 import glob

@@ -18,7 +18,7 @@ _HOSTS_PID_NAMESPACE = 0xEFFFFFFC  # the inode of Linux's initial PID namespace
 
 
 class Watch:
-    """Starts the watcher from the supervisor. If NVML gives no answer, there is no reading."""
+    """Runs the process that watches GPU memory through NVML while an attempt's code runs."""
 
     def __init__(self, uuids: "list[str]", probe_folder: str) -> None:
         self.process = subprocess.Popen(
@@ -32,7 +32,11 @@ class Watch:
         select.select([self.process.stdout], [], [], _ANSWER_SECONDS)
 
     def finish(self, pools: "list[int | None]") -> Optional[Dict[str, Any]]:
-        """Return the reading. `pools` has each process's peak use of a memory pool, if known."""
+        """Stop watching, and return the GPU memory reading, or None if NVML gave no answer.
+
+        `pools` lists the peak bytes that each process used of its framework's memory pool, with
+        None for a peak that is unknown.
+        """
         try:
             answer = self.process.communicate(timeout=_ANSWER_SECONDS)[0]
             reading: Dict[str, Any] = json.loads(answer.decode())

@@ -25,7 +25,10 @@ _PART_OF_TORCH = ("torch", "torchaudio", "torchvision", "triton")
 
 class OtherLibraries:
     def __init__(self, imports: ImportWatcher, report: "Callable[[], None]") -> None:
-        """`report` is called before a context is popped or destroyed."""
+        """Watch the code's imports for libraries that can use a GPU without the framework.
+
+        The function `report` is called before such a library pops or destroys a CUDA context.
+        """
         self.report = report
         self.seen = False
         self.before_torch: "set[str]" = set()

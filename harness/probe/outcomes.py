@@ -20,9 +20,9 @@ class Run:
             self.errors.setdefault(test, []).append(error)
 
     def repeats(self, earlier: "Run") -> bool:
-        """Return whether this run retries `earlier`, as in `pytest || pytest --last-failed`.
+        """Return whether this test run retries the run `earlier`, as `pytest --last-failed` does.
 
-        No other run counts as a retry, since it may test other settings.
+        Only a run with `--last-failed` counts as a retry, since any other may test other settings.
         """
         return (
             "rerun" in self.kinds and self.folder == earlier.folder and earlier.process.has_exited

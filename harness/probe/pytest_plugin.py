@@ -85,7 +85,7 @@ class Plugin:
         self.log.write("test_run_is", kind="interrupted")
 
     def _log(self, report: "Any", failed: str) -> None:
-        """Log a report's outcome, using the outcome `failed` if the report is a failure.
+        """Log the outcome in a pytest report. `failed` is the outcome to log for a failure.
 
         A try that will be repeated has another outcome, such as `rerun`, and is not logged.
         """

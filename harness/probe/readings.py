@@ -36,7 +36,11 @@ class Readings:
             self._problem = "the output could not be kept to read metrics from: {}".format(error)
 
     def facts(self) -> Dict[str, Any]:
-        """Return each metric's matched texts under `readings`, or the problem under `unread`."""
+        """Return the report's fields about metrics, as a dict with one key.
+
+        `readings` maps each metric to the texts that its pattern matched. If the metrics could not
+        be read, `unread` says why instead.
+        """
         if self._problem:
             return {"unread": self._problem}
         found = {}

@@ -14,7 +14,10 @@ _PIECE_BYTES = 3 << 16
 
 
 def hand_back(folder: str, patterns: Sequence[str], most: int, out: IO[bytes]) -> Optional[str]:
-    """Write the folder's files that match a pattern, or return why they can't all be written."""
+    """Write the files in `folder` that match one of the glob `patterns` to the stream `out`.
+
+    Return None, or the reason for failing, such as that the files take more than `most` bytes.
+    """
     try:
         names = [n for n in _files(folder) if any(fnmatch.fnmatchcase(n, p) for p in patterns)]
         size = sum(os.path.getsize(os.path.join(folder, name)) for name in names)

@@ -271,7 +271,7 @@ class Supervisor:
         return next((name for name, seconds, limit in limits if limit and seconds >= limit), None)
 
     def collect_reports(self, watched: Watched) -> bool:
-        """Ask the running processes to report, since they will be killed before they can exit.
+        """Signal the code's processes to write their last events, since they will be killed.
 
         Return False if a process that uses a GPU does not answer.
         """

@@ -44,7 +44,10 @@ class Process:
 
 class Tree:
     def __init__(self, main_pid: int, prefixes: "tuple[str | None, ...]") -> None:
-        """`prefixes` are those of the stack's Python, and of the project's build."""
+        """Start an empty tree for an attempt whose main process has the id `main_pid`.
+
+        `prefixes` are the `sys.prefix` folders of the stack's Python and of the project's build.
+        """
         self.main_pid = main_pid
         self.processes: "list[Process]" = []
         self._by_pid: Dict[int, Process] = {}

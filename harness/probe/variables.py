@@ -9,7 +9,8 @@ from typing import Any, Dict
 def for_code(job: Dict[str, Any], root: str, live: str, programs: "list[str]") -> Dict[str, str]:
     """Return the environment variables for a job's code.
 
-    `root` holds the probe, and `live` holds the code's folders. `programs` go first on PATH.
+    `root` is the attempt's folder, which holds the probe. `live` is the folder that holds the
+    code's home and working folders. `programs` lists the folders to put first on PATH.
     """
     home = os.path.join(live, "home")
     user = _user_name(home)

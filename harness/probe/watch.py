@@ -29,9 +29,11 @@ class Watched:
         listener: Optional[Callable[[int, bytes], None]] = None,
         confine: Optional[Callable[[], None]] = None,
     ) -> None:
-        """`sought` is a text to look out for. `listener` gets each stream's data as it comes.
+        """Start `command`, and capture its output.
 
-        `confine` is called in the new process, before the command starts.
+        `sought` is a text to look for in the output. The function `listener` is given each stream's
+        data as it comes. The function `confine` is called in the new process, before the command
+        starts.
         """
         self._listener = listener
         self.started = self.last_printed = time.monotonic()
@@ -100,7 +102,7 @@ class Watched:
 
 
 def _is_quoted_source(before: bytes) -> bool:
-    """Return whether the text after `before` is source that a traceback or a warning quotes."""
+    """Return whether what follows the output `before` is source in a traceback or a warning."""
     *earlier, own = (_LINE_PREFIX.sub(b"", line) for line in before[-_CONTEXT_BYTES:].split(b"\n"))
     least = len(own) - len(own.lstrip())
     for line in reversed(earlier):

@@ -60,7 +60,10 @@ class Store:
         self.placed: Dict[str, Any] = _read(os.path.join(self.folder, _RECORD)) or {}
 
     def restore(self, archive: tarfile.TarFile) -> "list[str]":
-        """Reset the `live` folder, and return the files that the harness must still send."""
+        """Reset the code's `live` folder to its sources and build, and unpack `archive` there.
+
+        Return the names of the files that the harness must still send.
+        """
         for name in set(os.listdir(self.folder)) - {"live", "builds", _RECORD}:
             remove(os.path.join(self.folder, name))
         wanted, built = dict(self.sources), self.build["made"] if self.build else {}
@@ -102,7 +105,10 @@ class Store:
         self.placed = intact
 
     def _walk(self, below: str = "") -> Iterator[Tuple[str, os.stat_result]]:
-        """Yield the name and status of each entry in `live`. The caller may remove the entry."""
+        """Yield the name and `lstat` result of each file and folder under the code's `live` folder.
+
+        The caller may remove an entry as soon as it is yielded.
+        """
         folder = os.path.join(self.live, below)
         os.chmod(folder, 0o755)
         for name in (os.path.join(below, each) for each in os.listdir(folder)):

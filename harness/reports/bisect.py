@@ -116,7 +116,7 @@ def _details(boundary: Boundary, sides: Sequence[CellResult]) -> Iterator[tuple[
 
 
 def _span(values: Sequence[str | None]) -> str:
-    """Name all of these values or, if there are many, the first and the last few."""
+    """Join axis values with commas. Of a long list, give the first three and the last three."""
     names = list(map(value_text, values))
     if len(names) <= _NAMED:
         return ", ".join(names)

@@ -39,7 +39,10 @@ def observed(cell: CellResult, name: str) -> str:
 
 
 def derived(cells: Sequence[CellResult]) -> list[str]:
-    """Return the names of stack and machine facts that are no axis, but may explain differences."""
+    """Return the names of stack and machine facts, such as the GPU, to show beside the axes.
+
+    The cells have no axis for these facts, but the facts may explain why the cells differ.
+    """
     axes = {axis for cell in cells for axis in cell.axes}
     names = [n for n in STACK_AXES if {cell.resolved(n) for cell in cells} - {None, "pypi"}]
     names += [n for n in OF_THE_MACHINE if len({observed(cell, n) for cell in cells} - {""}) > 1]
@@ -70,7 +73,7 @@ def has_a_log(label: str) -> bool:
 
 
 def which(group: Sequence[CellResult], total: int) -> str:
-    """Name a group of cells, out of `total` cells."""
+    """Name the cells in `group` by their axes, or say "all N cells" if it has all `total` cells."""
     if len(group) == total > 1:
         return f"all {total:,} cells"
     return some([cell.axes for cell in group], _MOST_NAMED_CELLS, name=axes_text)

@@ -85,7 +85,7 @@ def tables(cells: Sequence[CellResult]) -> Iterator[Table]:
 
 
 def lay_out(cells: Sequence[CellResult]) -> tuple[list[str], list[str]]:
-    """Return the lines that name the values left out because all cells share them, and the grid."""
+    """Return two lists of lines: the axis values that all cells share, and the grid of verdicts."""
     for table in tables(cells):
         shared = wrap(f"Every cell: {axes_text(table.constants)}") if table.constants else []
         if fits(lines := aligned(_as_text(table))):

@@ -43,7 +43,7 @@ class Forecast:
 
     @property
     def doubts(self) -> list[Group]:
-        """Return the groups that are not simply supported."""
+        """Return the groups of stacks whose prediction is anything other than "supported"."""
         return [group for group in self.groups if group.support is not Support.SUPPORTED]
 
 
@@ -119,7 +119,7 @@ def _oldest(outlook: Outlook, cells: Sequence[CellResult]) -> Iterator[str]:
 
 
 def _of(build: SupportedBuild) -> str:
-    """Name a build. PyPI goes without saying, except for a build from the catalog."""
+    """Return a framework build's label. PyPI is named only for a build from the catalog."""
     is_usual = build.scenario is not None and build.channel == "pypi"
     return _label(build.framework, build.release, build.cuda, None if is_usual else build.channel)
 

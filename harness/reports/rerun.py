@@ -56,7 +56,11 @@ def _flag(pair: _Value) -> str:
 
 
 def _kept_by(pair: _Value, having: dict[_Value, set[str]]) -> set[str]:
-    """Return the ids that `--only` would keep, or an empty set if it can't express the value."""
+    """Return the ids of the cells that `--only` selects when given this (axis, value) pair.
+
+    `having` maps each such pair to the ids of the cells that have it. The result is empty if
+    `--only` can't express the value.
+    """
     try:
         axis, values = read_condition(_flag(pair))
     except ValueError:

@@ -14,7 +14,7 @@ def render(source: Source) -> str:
 
 
 def with_keys(results: Results, **keys: object) -> str:
-    """Return the results as JSON, with more keys or with other values for some."""
+    """Return the results as JSON text, with the top-level `keys` added or replaced."""
     return inert_json(json.dumps(json.loads(format.to_json(results)) | keys, indent=2)) + "\n"
 
 

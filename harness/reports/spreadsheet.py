@@ -36,7 +36,10 @@ def render(source: Source) -> str:
 
 
 def _groups(results: Results, cell: CellResult) -> tuple[_Row, ...]:
-    """Return a cell's values in groups, so that an axis first seen later joins the other axes."""
+    """Return a cell's CSV values by column name, in groups of related columns.
+
+    The groups keep the columns of all axes together, even if only a later cell has one of them.
+    """
     seen = cell.observed or {}
     earlier, ahead = cell.baseline, cell.prediction
     return (

@@ -82,7 +82,7 @@ class Suite:
         return list(map(axes_text, self.axes))
 
     def notes(self, shown: int) -> list[str]:
-        """Return the notes to print after the first `shown` groups."""
+        """Return the notes to print after the first `shown` groups of differing tests."""
         notes = []
         if count := sum(len(group.tests) for group in self.differing[shown:]):
             verb = "differs" if count == 1 else "differ"
@@ -92,7 +92,11 @@ class Suite:
         return notes
 
     def described(self, group: Group, positions: Sequence[int]) -> str | None:
-        """Summarize the cells at `positions` if they are too many to name, or return None."""
+        """Describe the cells where a group of tests had one outcome, if they are too many to name.
+
+        `positions` are the indexes of those cells. Return None if they are few, or no short rule
+        fits them.
+        """
         if len(positions) <= _MOST_NAMED_CELLS:
             return None
         cells = counted(len(positions), "cell")

@@ -55,7 +55,7 @@ def _named(
 
 
 def _share(groups: Sequence[Group]) -> int:
-    """Return how many tests each group may name: all of them if they fit, or else a few."""
+    """Return how many test names to print for each group of tests: all if they fit, or a few."""
     if (count := sum(len(group.tests) for group in groups)) <= _LINES:
         return count
     return min(_LINES // len(groups), _MOST_IN_A_GROUP)

@@ -93,9 +93,10 @@ def reasons(cells: Sequence[CellResult]) -> Iterator[list[str]]:
 
 
 def _ruled_out(cells: Sequence[CellResult], scenario: ScenarioFacts) -> Iterator[str]:
-    """Yield a note on the failure rate that the passes rule out.
+    """Yield a note on how frequent a failure the cells' passing attempts rule out.
 
-    A single pass needs no note beside a failure that struck every time, or under `expect`.
+    Cells that passed a single attempt get no note if other cells failed every time, or if nothing
+    failed and the scenario has `expect` rules.
     """
     passed = (cell for cell in cells if cell.verdict is Verdict.PASSED)
     clean = min((c.attempts for c in passed if c.rules_out or not scenario.measured), default=0)

@@ -29,7 +29,10 @@ _FIX = "move it, or choose another --out"
 
 class RunFolder:
     def __init__(self, path: Path, batches: journal.Batches, name: str) -> None:
-        """Take the batches that stay in the journal, and the name of the results file."""
+        """Start the journal in the run's folder `path` anew, with only the results in `batches`.
+
+        `name` is the name of the results file in that folder.
+        """
         self.path = path
         self.file = path / name
         self._batches = batches
@@ -45,7 +48,10 @@ class RunFolder:
         return self._resumed.get(fingerprint) if fingerprint else None
 
     def batches(self, search: str) -> list[CellResult]:
-        """Return the batches that a search has run, in this command and in earlier ones."""
+        """Return the results of the attempts that the search with this id has run in this folder.
+
+        The results include those from earlier commands.
+        """
         return list(self._batches.get(search, ()))
 
     def add(self, cell: CellResult, search: str | None, order: Iterable[str] = ()) -> None:
@@ -59,7 +65,7 @@ class RunFolder:
 
     @property
     def is_due(self) -> bool:
-        """Whether it is time to `save` again, for readers that ignore the journal."""
+        """Whether it is time to rewrite the results file, for readers that ignore the journal."""
         return time.monotonic() >= self._next_save
 
     def save(self, results: Results) -> None:
@@ -150,7 +156,7 @@ def opened(path: Path, resume: bool, baseline: Collection[str] = ()) -> Iterator
 
 
 def check_outcome(folder: Path, kind: str) -> None:
-    """Raise `BadInput` if a user's file is where the outcome of the command `kind` belongs."""
+    """Raise `BadInput` if the command `kind` would overwrite a user's `<kind>.json` in `folder`."""
     file = folder / f"{kind}.json"
     check_replaceable(file, f"an outcome of `{kind}`", lambda _: format.kind_of(file) == kind, _FIX)
 
@@ -170,10 +176,11 @@ def _back_up(folder: Path, earlier: Iterable[CellResult] = ()) -> None:
 
 
 def _prepare(file: Path, resume: bool, baseline: Collection[str]) -> journal.Batches:
-    """Prepare the folder of the last results, `file`, and return what stays in the journal.
+    """Prepare an output folder for a new run, and return the batches that stay in its journal.
 
-    The batches of searches always stay, and those of other runs only with `resume`. Cells that only
-    `file` has are added, as after a merge, or a run by a release that kept no lasting journal.
+    `file` is the folder's latest results file. The batches of searches always stay, and those of
+    other runs only with `resume`. Cells that only `file` has are added, as after a merge, or a run
+    by a release that kept no lasting journal.
     """
     for partial in file.parent.glob(f".results.*.{'[0-9a-f]' * 32}"):
         partial.unlink()

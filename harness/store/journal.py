@@ -41,7 +41,10 @@ class Contents:
     unsaved: list[CellResult] = field(default_factory=list)  # those that results.json may lack
 
     def fill_in(self, results: Results) -> Results:
-        """Return the results with the pending cells that had ended when the run was killed."""
+        """Return the results with each pending cell filled in if the journal has its result.
+
+        A run that is killed leaves such cells, which ended after results.json was last saved.
+        """
         pending, position = set(results.pending), {id: n for n, id in enumerate(self.order)}
         ended = {cell.id: cell for cell in self.unsaved if cell.id in pending}
         if not ended:

@@ -80,7 +80,10 @@ def _cells(frame: Results, runs: Sequence[Results]) -> tuple[list[CellResult], l
     """
 
     def precedence(cell: CellResult) -> tuple[object, ...]:
-        """Return a sort key that includes all that a gate reads, so no tie can decide a gate."""
+        """Return the sort key that picks which of several results for one cell is shown.
+
+        The key includes all that a gate reads, so that a tie can't decide whether a gate passes.
+        """
         gates = map(bool, (cell.expected, cell.has_rule, cell.baseline))
         return _rank(cell), breaks(cell), lacks_required_answer(frame, cell), *gates
 
@@ -109,7 +112,11 @@ def _disagree(one: CellResult, other: CellResult) -> bool:
 
 
 def _makes_up_for(gap: CellResult, other: CellResult) -> bool:
-    """Return whether `other` has an answer that meets the gates which `gap` left unanswered."""
+    """Return whether one run's result for a cell can stand in for another run's missing answer.
+
+    `gap` is the result with no answer. The result `other` must have an answer that the `expect`
+    rule of `gap` allows, and must have been compared with a baseline if `gap` was.
+    """
     meets_the_rule = gap.expected is None or other.verdict in gap.expected
     return (
         _rank(other) == _ANSWER_RANK and meets_the_rule and bool(other.baseline or not gap.baseline)
@@ -127,9 +134,9 @@ def _rank(cell: CellResult) -> int:
 
 
 def _gaps(runs: Sequence[Results]) -> Iterator[CellResult]:
-    """Yield the cells that a run had to answer, and that no other run has made up for.
+    """Yield the cells that one run had to answer but did not, and that no other run answered.
 
-    If a run required a GPU, only a run on the same kind of machine can make up for its cells.
+    If a run required a GPU, only an answer from the same kind of machine counts for its cells.
     """
     answered = {
         (_machine_labels(r), c.key) for r in runs for c in r.cells if _rank(c) == _ANSWER_RANK

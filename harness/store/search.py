@@ -42,7 +42,10 @@ class SearchState:
     variables: dict[str, str] = field(default_factory=dict)
 
     def is_kept(self, resume: bool) -> bool:
-        """Return whether to go on. A finished search needs `resume`, unless it took reboots."""
+        """Return whether a new `bisect` command continues this stored search.
+
+        A finished search is continued only with `resume`, or if the search needed reboots.
+        """
         return resume or self.needs_reboots or not self.finished
 
 
@@ -51,7 +54,10 @@ def has_answers(folder: Path, state: SearchState) -> bool:
 
 
 def upgraded(folder: RunFolder, state: SearchState) -> SearchState:
-    """Move the batches of a schema 1 state to the journal. After a kill, this can be repeated."""
+    """Move the results in a schema 1 search state to the journal, and return the emptied state.
+
+    Calling this again after a kill adds no result twice.
+    """
     for batch in state.batches[len(folder.batches(state.id)) :]:
         folder.add(batch, state.id)
     return replace(state, batches=())

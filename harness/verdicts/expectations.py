@@ -46,7 +46,10 @@ def _is_more_precise(written: str | None) -> bool:
 
 
 def _axes_needing_stack(choice: Choice, cell: Cell) -> set[str]:
-    """Return the axes on which the cell's stack is needed to tell whether `choice` matches."""
+    """Return the axes of an `expect` rule that can be compared only with the cell's stack.
+
+    `choice` holds the rule's axis values. For example, a cell's `latest` must be resolved first.
+    """
 
     def needs_stack(axis: str, written: str | None) -> bool:
         wanted = list(filter(None, choice.values[axis]))
@@ -66,13 +69,13 @@ def _axes_needing_stack(choice: Choice, cell: Cell) -> set[str]:
 
 
 def _may_fit(choice: Choice, cell: Cell) -> bool:
-    """Return whether `choice` matches the cell on every axis that needs no stack to decide."""
+    """Return whether a rule's axis values, `choice`, match the cell wherever no stack is needed."""
     left = _axes_needing_stack(choice, cell)
     return axes.fits(Choice({a: v for a, v in choice.values.items() if a not in left}), cell.axes)
 
 
 def fitting(choice: Choice, cells: Iterable[Cell], stack_of: StackOf | None) -> Iterator[Cell]:
-    """Yield the cells that match `choice`.
+    """Yield the cells that match `choice`, which holds the axis values of a rule.
 
     If only a cell's stack could tell, and that stack is not known, the cell is yielded too.
     """
@@ -126,7 +129,10 @@ def overridden_rules(matrix: Sequence[Cell]) -> dict[str, str]:
 
 
 def _overrides(later: Expectation, rule: Expectation, cells: Sequence[Cell]) -> bool:
-    """Return whether `later` names fewer axes, and wants other verdicts for all `rule`'s cells."""
+    """Return whether the `expect` rule `later` overrides `rule` in every cell that `rule` matches.
+
+    `later` must also name only some of the axes that `rule` names, and want other verdicts.
+    """
     is_more_general = later.where.values.keys() < rule.where.values.keys()
     if not is_more_general or later.verdicts == rule.verdicts:
         return False
@@ -139,7 +145,10 @@ def _each_value(choice: Choice) -> Iterator[Choice]:
 
 
 def _as_seen_by(choice: Choice, cell: Cell, stack_of: StackOf | None) -> Axes:
-    """Return the cell's axes, with its stack's versions if the cell may match `choice`."""
+    """Return the cell's axis values, for comparing with a rule's axis values, `choice`.
+
+    If the cell may match the rule, the exact versions of the cell's stack are filled in.
+    """
     stack = stack_of(cell) if stack_of and _may_fit(choice, cell) else None
     return {**cell.axes, **_resolved(cell, stack)}
 

@@ -148,9 +148,10 @@ def _with_relayed_faults(faults: list[Fault]) -> Iterator[Fault]:
 
 
 def _deaths(attempt: Attempt, found: Sequence[Fault]) -> list[Fault]:
-    """Return the deaths by signal that `found` lacks.
+    """Return a fault for each death by signal in the attempt that the faults in `found` omit.
 
-    That is the death of the main process, or else the deaths that only a shell reported.
+    If the main process died of a signal, only that death counts. Otherwise the deaths are inferred
+    from the exit code, an out-of-memory kill and the shell's messages.
     """
     if attempt.signal:
         is_known = any(each.role == "main" and each.signal == attempt.signal for each in found)

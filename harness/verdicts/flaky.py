@@ -14,7 +14,7 @@ _MARGIN = 2  # for a rate that is known from a few failures only
 
 @dataclass(frozen=True)
 class Rate:
-    """The attempts of the cells that are known to have a failure.
+    """Counts of failed and passed attempts in the cells that are known to have a failure.
 
     The first failure is left out, since it is why anyone looked.
     """
@@ -23,9 +23,9 @@ class Rate:
     passes: int
 
     def chances_of_missing(self) -> Iterator[float]:
-        """Yield the probability that such a cell passes 0, 1, 2 and more attempts in a row.
+        """Yield the probability that a cell with the failure passes 0, 1, 2... attempts in a row.
 
-        The prior on the rate is uniform.
+        The prior on the failure rate is uniform.
         """
         chance = 1.0
         for count in itertools.count(1):
@@ -48,7 +48,10 @@ class PassRule:
         return self.attempts_at_risk(rate, (1 - (self.confidence or 0)) / cells / _MARGIN)
 
     def attempts_at_risk(self, rate: Rate | None, risk: float) -> int:
-        """Return the fewest passes that a cell with the failure gives with at most this chance."""
+        """Return how many attempts in a row a cell must pass to count as free of the failure.
+
+        A cell that fails at `rate` passes that many with a probability of at most `risk`.
+        """
         if self.confidence is None or rate is None:
             return self.least
         chances = enumerate(rate.chances_of_missing())

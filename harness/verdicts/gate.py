@@ -37,7 +37,7 @@ def lacks_required_answer(results: Results, cell: CellResult) -> bool:
 
 
 def leaves_untested(results: Results, cell: CellResult) -> bool:
-    """Return whether the cell leaves a value or rule untested that a gate needs."""
+    """Return whether an `impossible` cell leaves a value or rule untested that a gate needs."""
     is_allowed = cell.has_rule and (cell.expected is None or Verdict.IMPOSSIBLE in cell.expected)
     return bool(cell.untested_part) and not is_allowed and results.has_gate
 
@@ -87,7 +87,7 @@ def has_used_no_gpu(results: Results) -> bool:
 
 
 def _is_part(results: Results) -> bool:
-    """Return whether some shards are absent, so that nothing can be said about all cells."""
+    """Return whether the results lack some of the shards that their matrix was split into."""
     held = {shard.index for shard in results.shards}
     return any(shard.count > len(held) for shard in results.shards)
 

@@ -75,7 +75,11 @@ def quoted_by(wrapper: Fault) -> Fault | None:
 
 
 def signal_named_by(wrapper: Fault, *, root_only: bool) -> str | None:
-    """Return the signal that `wrapper` says a child died of, except a launcher's own SIGTERM."""
+    """Return the signal that a child died of, according to the launcher's exception `wrapper`.
+
+    The SIGTERM that torchrun itself sends is ignored. With `root_only`, only torchrun's "Root
+    Cause" section is read.
+    """
     text = "\n".join(message for _, message in wrapper.messages)
     if "ChildFailedError" in wrapper.classes:
         # torchrun's "Root Cause", which comes last, is only the first failure that it noticed.

@@ -49,7 +49,10 @@ class Finding:
 
     @property
     def judgement(self) -> Judgement:
-        """The judgement for this finding. It applies only if `past` is true."""
+        """The verdict and reason for a metric whose median is past its limit.
+
+        The verdict is `reproduced`, or `error` if the difference may be noise.
+        """
         if self.certain:
             return Judgement(Verdict.REPRODUCED, self.text)
         advice = "raise `repeat`, or measure on a quieter machine"
@@ -57,7 +60,7 @@ class Finding:
 
 
 def compare(rule: MetricRule, ours: Sequence[float], theirs: Sequence[float] = ()) -> Finding:
-    """Compare measured values with a rule's limit.
+    """Compare a metric's measured values, `ours`, with the limit in its rule.
 
     `theirs` are the values of the reference cell, if the rule names one.
     """

@@ -40,7 +40,7 @@ class _Axis:
         self.ranks = {value: rank for rank, value in enumerate(self.order)}
 
     def terms(self, cells: int) -> Iterator[Term]:
-        """Yield the tightest conditions on this axis that hold for all of `cells`."""
+        """Yield the tightest conditions on this axis that hold for all of the bit mask `cells`."""
         values = [value for value, mask in self.masks.items() if mask & cells]
         if self.order and None not in values:
             values.sort(key=self.ranks.__getitem__)
@@ -96,7 +96,10 @@ class _Search:
         self.unanswered = (1 << len(cells)) - 1 & ~hits & ~passes
 
     def clause(self, cells: int) -> Clause | None:
-        """Return the clause with the fewest comparisons that covers `cells` and no passing cell."""
+        """Return the shortest clause that covers the bit mask `cells` and no passing cell.
+
+        The shortest clause is the one with the fewest comparisons. Return None if no clause fits.
+        """
         axes = (
             axis for axis in self.axes if not (axis.name == "cudnn" and self.idle_cudnn & cells)
         )
@@ -159,10 +162,11 @@ def _cost(clause: Clause) -> int:
 def separate(
     cells: Sequence[Axes], hits: int, passes: int, idle_cudnn: int = 0
 ) -> tuple[str, int] | None:
-    """Return a rule that separates `hits` from `passes`, and a mask of the cells that it covers.
+    """Return a rule such as "torch >= 2.5" that tells reproducing cells from passing ones.
 
-    Return None if there is no short rule. `idle_cudnn` masks the cells in which cuDNN did no work,
-    so that its version can't explain them.
+    The rule comes with a mask of the cells that it covers. Return None if there is no short rule.
+    `hits`, `passes` and `idle_cudnn` are bit masks over `cells`: those that reproduce, those that
+    pass, and those in which cuDNN did no work, so that its version can't explain them.
     """
     clauses = _Search(cells, hits, passes, idle_cudnn).rule()
     if clauses is None:

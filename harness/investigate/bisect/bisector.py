@@ -81,9 +81,9 @@ class Bisector:
         return replace(outcome, hits=hits, attempts=attempts, not_run=self._not_run())
 
     def _search(self) -> Bisection:
-        """Search until no deciding cell has a verdict from an earlier revision of the judge.
+        """Run the search, and repeat it if its outcome rests on verdicts from an earlier release.
 
-        Such outdated verdicts may guide the search, but the outcome must not rest on them.
+        Such outdated verdicts may guide the search, but the cells that decide it are run again.
         """
         while True:
             outcome = self._along(self._goal.axis) if self._goal.axis else self._between_ends()
@@ -228,7 +228,10 @@ class Bisector:
         return {**end, "driver": driver}
 
     def _use_the_installed_driver(self, good: Axes, bad: Axes) -> None:
-        """Test the installed driver if it lies between the ends, since that saves a reboot."""
+        """Test the installed driver if it lies between the drivers of the good and the bad cell.
+
+        Testing it now saves a reboot later.
+        """
         for driver in self._values("driver", good, bad)[1:-1]:
             if driver in self._drivers.installed:
                 self._examiner.fails({**bad, "driver": driver})
@@ -268,7 +271,7 @@ class Bisector:
 
 
 def _distinguishing_axes(cell: Axes, among: Sequence[Axes], but: str = "") -> Axes:
-    """Return the cell's axis values that some cell in `among` does not share, except `but`."""
+    """Return the cell's axis values that differ in some cell of `among`, except on axis `but`."""
     return {
         axis: value
         for axis, value in cell.items()

@@ -43,7 +43,10 @@ def exact(axis: str, value: Value, releases: Releases) -> Value:
 def between(
     axis: str, good: Value, bad: Value, listed: Sequence[Value], releases: Releases
 ) -> list[Value]:
-    """Return the values between the ends, from the good side. `listed` are the scenario's own."""
+    """Return an axis's values that lie between `good` and `bad`, starting next to `good`.
+
+    `listed` holds the values that the scenario lists for the axis.
+    """
     if good and bad and axes.is_versioned(axis):
         nightly = [versions.night_of(str(_version(end))) for end in (good, bad)]
         pool = list(releases(axis, nightly=True)) if any(nightly) else []
@@ -95,7 +98,10 @@ def _version(value: str) -> Version:
 
 
 def _as_releases(axis: str, pool: Sequence[str]) -> list[str]:
-    """Pad a release such as 2.1 to 2.1.0 where a cell would read it as a series, and pick 2.1.4."""
+    """Return the versions in `pool`, each written so that a cell selects exactly that release.
+
+    For example, 2.1 becomes 2.1.0 if a cell would read 2.1 as a series and pick 2.1.4.
+    """
     if not axes.named(axis).has_series:
         return list(pool)
 

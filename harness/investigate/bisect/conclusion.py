@@ -109,7 +109,10 @@ def idle_cudnn(oracle: CellOracle, cells: Iterable[Axes]) -> tuple[str, ...]:
 
 
 def confounders(oracle: CellOracle, found: Culprit) -> dict[str, tuple[str, str]]:
-    """Return any GPU or driver difference between the two sides that no axis asked for."""
+    """Return how the GPU or driver differed between a culprit's passing and failing cell.
+
+    A difference that the cells' axes asked for is left out.
+    """
     good, bad = ((r and r.observed) or {} for r in map(oracle.result, (found.good, found.bad)))
     unasked = (fact for fact in MACHINE if found.good.get(fact) == found.bad.get(fact))
     seen = {fact: (good[fact], bad[fact]) for fact in unasked if good.get(fact) and bad.get(fact)}
@@ -117,7 +120,10 @@ def confounders(oracle: CellOracle, found: Culprit) -> dict[str, tuple[str, str]
 
 
 def why_not(oracle: CellOracle, good: Axes, bad: Axes) -> tuple[str, bool]:
-    """Return why two ends gave nothing to search, and whether a missing answer is the cause."""
+    """Explain why a bisection can't start from these good and bad cells.
+
+    Return the explanation, and whether the cause is that one of the two cells gave no answer.
+    """
     for name, cell in (("bad", bad), ("good", good)):
         if oracle.seen(cell).spent and not oracle.seen(cell).hits:
             result = oracle.result(cell)

@@ -59,7 +59,7 @@ class Drivers:
         return not self.gpu and driver not in (*self.installed, *self.tried, *self.named)
 
     def is_another(self, wanted: str, actual: str) -> bool:
-        """Return whether `wanted` is a known release and `actual` is a different one.
+        """Return whether the driver version `wanted` is a known release, but `actual` is another.
 
         A driver such as 575.64.03 satisfies a cell that asks for 575.64, but is another release.
         """

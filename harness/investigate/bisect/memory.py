@@ -55,7 +55,10 @@ def opened(session: Session, scenario: Scenario, question: Question, resume: boo
 def _state_to_resume(
     stored: Sequence[SearchState], new: SearchState, resume: bool
 ) -> SearchState | None:
-    """Return the latest state that is still valid: this search's, or else one with other ends."""
+    """Return the stored search state that the search `new` should continue from, or None.
+
+    Prefer the latest valid state of the same search, then that of one with other good and bad ends.
+    """
     holding = [each for each in stored if not _change(each, new)]
     own = [each for each in holding if _asks_the_same(each, new)]
     latest = next(iter(own or holding), None)
@@ -67,9 +70,10 @@ def _asks_the_same(old: SearchState, new: SearchState) -> bool:
 
 
 def _continued(old: SearchState, new: SearchState) -> SearchState:
-    """Combine the old state's answers with the new state's question.
+    """Return the search state `new`, changed to carry on with the stored state `old`'s results.
 
-    If the new state lacks its runtime, as when no host answers, keep the old state's details.
+    If `new` names no runtime, as when no host answers, take only its arguments and keep the rest of
+    `old`.
     """
     if not new.runtime:
         return replace(old, question=new.question, finished=False)
@@ -103,9 +107,9 @@ def _code_state(scenario: Scenario) -> SearchState:
 
 
 def _migrated(old: SearchState, new: SearchState, scenario: Scenario) -> SearchState:
-    """Update the `code` hash of a state from the first judge, if the scenario is unchanged.
+    """Update the `code` hash in a search state of an early release, if the scenario is the same.
 
-    That judge, and so its hash, used only the last part of an `exception`'s dotted name.
+    That release hashed only the last part of the dotted name in a failure's `exception`.
     """
     if all(batch.judge >= JUDGE for batch in old.batches):
         return old

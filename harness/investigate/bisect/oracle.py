@@ -35,14 +35,17 @@ class NoHostLeft(Exception):
 
 @dataclass
 class Record:
-    """The batches of one cell. Cells that resolve to the same stack share the first's record."""
+    """The results of one cell's batches of attempts. Cells with the same stack share a record."""
 
     plan: Planned | Refused
     followed: Set[str]  # the faults that the search looks for; if empty, any fault counts
     batches: list[CellResult] = field(default_factory=list)
 
     def add(self, batch: CellResult) -> None:
-        """Add a batch. A batch from the current judge replaces all from an earlier judge."""
+        """Add the result of a batch of attempts, dropping outdated results if this one is current.
+
+        A result is outdated if an earlier revision of the judge gave its verdict.
+        """
         if self.is_outdated and batch.judge >= JUDGE:
             self.batches.clear()
         self.batches.append(batch)
@@ -131,7 +134,7 @@ class CellOracle:
             self._session.context.progress.say(f"Going on from the answers of {kept}.")
 
     def follow(self, bad: Axes) -> None:
-        """Count only this cell's fault as the failure, if the scenario names no `failure`."""
+        """Count only the faults of the cell `bad` as the failure, if the scenario names none."""
         if not self._scenario.failure and not self._followed:
             batches = self._records[frozenset(bad.items())].batches
             self._followed.update(batch.faults[0] for batch in batches if batch.faults)
@@ -144,7 +147,10 @@ class CellOracle:
         return sum(r.fails_otherwise and not r.seen.hits for r in self._by_stack.values())
 
     def forget_outdated(self, cells: Sequence[Axes] | None = None) -> bool:
-        """Drop an earlier judge's results for these cells, or all. Return whether any existed."""
+        """Drop the results that an earlier revision of the judge gave, and return whether any were.
+
+        Only the results of `cells` are considered, or those of every cell if `cells` is None.
+        """
         keys = self._records if cells is None else {frozenset(cell.items()) for cell in cells}
         outdated = [r for key, r in self._records.items() if key in keys and r.is_outdated]
         for record in outdated:
@@ -202,7 +208,10 @@ class CellOracle:
             raise NoHostLeft(record.result.reason)
 
     def _title(self, cell: Axes) -> str:
-        """Name a cell by its varied axes, or if they are many, by how it differs from an end."""
+        """Name a cell by the values of the axes that the search varies.
+
+        If those axes are many, say how the cell differs from the good or the bad end instead.
+        """
         bases = [base for base, _ in self._goal.bases]
         fixed = {a: v for a, v in bases[0].items() if all(b.get(a) == v for b in bases)}
         varied = {a: v for a, v in cell.items() if a not in fixed or fixed[a] != v}

@@ -18,7 +18,11 @@ _PARTS = {"cuda": 2, "cudnn": 3}  # how many leading numbers name a version of e
 def separate(
     examiner: Examiner, oracle: CellOracle, step: Culprit, values: Values
 ) -> Iterator[tuple[str, list[Culprit]]]:
-    """Yield a note and the culprits for CUDA and for cuDNN, if `step` changed their versions."""
+    """Test whether a change of CUDA or cuDNN, and not of the framework, causes the failure.
+
+    `step` holds the passing and the failing cell that a bisection found. For each of CUDA and cuDNN
+    whose version differs between those cells, yield a note and the culprits found.
+    """
     for part in _PARTS:
         axis, good, bad = step.axis, step.good, step.bad
         if axis not in (*FRAMEWORKS, "cuda") or part in bad or not step.is_alone:

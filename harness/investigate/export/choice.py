@@ -20,7 +20,7 @@ _OF_A_GIT_HOOK = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
 
 
 def left_out(cell: Cell, processes: Processes) -> dict[str, str]:
-    """Return the files and folders that must stay behind, each with the reason."""
+    """Return the cell's files and folders that a bundle must not include, each with the reason."""
     scenario, files = cell.scenario, cell.source.files
     # A path that the user named is included. The rules still apply to the files below it.
     roots = {".": scenario.project} if scenario.project else {}
@@ -29,7 +29,11 @@ def left_out(cell: Cell, processes: Processes) -> dict[str, str]:
     ignored_in = cache(lambda root: _ignored(root, processes))
 
     def origin(name: str) -> tuple[Path, Path] | None:
-        """Return the nearest named path that holds this file, and the file's own path."""
+        """Return where the cell's file `name` came from on disk, or None if that is not known.
+
+        The result is the nearest path named by the scenario that holds the file, and the file's
+        path.
+        """
         path = PurePosixPath(name)
         above = next((each for each in (path, *path.parents) if str(each) in roots), None)
         return (roots[str(above)], roots[str(above)] / path.relative_to(above)) if above else None

@@ -96,7 +96,7 @@ class Examiner:
         return self._pass_rule.confidence_after(self.seen(cell).clean, self._known_rate, chances)
 
     def check_ends(self, pairs: Sequence[tuple[Axes, Axes]]) -> tuple[Axes, Axes] | None:
-        """Return the first (good, bad) pair whose bad end fails, if its good end passes."""
+        """Return the first (good, bad) pair whose bad cell fails, if its good cell passes."""
         oracle, (good, bad) = self.oracle, pairs[0]
         if not oracle.can_run_now(bad) and oracle.can_run_now(good) and self.fails(good):
             return None

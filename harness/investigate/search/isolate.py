@@ -12,9 +12,10 @@ Values = Callable[[str, Axes, Axes], Sequence[str | None]]
 
 
 def isolate(examiner: Examiner, good: Axes, bad: Axes, values: Values) -> list[Culprit]:
-    """Return the culprits: revert every axis that the failure does not need, and bisect the rest.
+    """Find which differences between the cells `good` and `bad` cause the failure.
 
-    Return an empty list if `good` turns out not to pass.
+    Each axis that the failure does not need is reverted to its value in `good`, and the rest are
+    bisected. Return the culprits, or an empty list if `good` turns out not to pass.
     """
     while True:
         found = _revert_unneeded_axes(examiner, good, bad) or _bisect_axes(
@@ -34,7 +35,7 @@ def _reverted(good: Axes, bad: Axes, *axes: str) -> Axes:
 
 
 def _revert_unneeded_axes(examiner: Examiner, good: Axes, bad: Axes) -> Axes | None:
-    """Return a cell that still fails with some axes reverted to `good`, or None."""
+    """Return a cell like `bad` that still fails with some values of the cell `good`, or None."""
     skipped = []
     # Another driver may cost a reboot, so it is tried last.
     for axis in sorted(_differing(good, bad), key=lambda axis: axis == "driver"):
@@ -48,7 +49,10 @@ def _revert_unneeded_axes(examiner: Examiner, good: Axes, bad: Axes) -> Axes | N
 
 
 def _bisect_axes(examiner: Examiner, good: Axes, bad: Axes, values: Values) -> list[Culprit] | Axes:
-    """Bisect each differing axis. Return the culprits, or a failing cell nearer to `good`."""
+    """Bisect each axis on which the passing cell `good` and the failing cell `bad` differ.
+
+    Return the culprits, or else a failing cell that is nearer to `good`.
+    """
     axes = _differing(good, bad)
     # Start with the axes whose revert gave no answer. Only they can still move the failing cell,
     # which would waste the searches before them.

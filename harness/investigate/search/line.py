@@ -41,7 +41,10 @@ class Line:
     cells: Sequence[Axes]  # They differ only in the axis, and are sorted along it.
 
     def crossings(self, *, explore: bool = False) -> list[Culprit]:
-        """Bisect, and return where the answer changes. With `explore`, the ends may agree."""
+        """Bisect the axis, and return each place where its cells change between pass and fail.
+
+        With `explore`, search between the first and last cell even if both give the same answer.
+        """
         for inwards in (self.cells, self.cells[::-1]):
             next((cell for cell in inwards if self.examiner.fails(cell) is not None), None)
         while self._step(explore):
@@ -49,7 +52,7 @@ class Line:
         return self.so_far()
 
     def so_far(self) -> list[Culprit]:
-        """Return where the answer changes in the results so far, without running anything."""
+        """Return each place where the cells that have run so far change between pass and fail."""
         return [
             Culprit(
                 self.axis,

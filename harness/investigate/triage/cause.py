@@ -15,7 +15,7 @@ _OF_THE_STACK: tuple[ReportCause, ...] = ("gpu_unsupported", "driver_too_old", "
 
 
 def conclude(findings: Findings) -> Triage:
-    """Return the first rule's conclusion, trying rules from the most direct evidence down."""
+    """Return the failure's cause as the findings show it, trying the most direct evidence first."""
     rules = (
         _not_reproduced,
         _memory_despite_the_stack,
@@ -31,7 +31,10 @@ def conclude(findings: Findings) -> Triage:
 
 
 def is_plain(findings: Findings) -> bool:
-    """Return whether the error alone clears the framework, so one other release is enough."""
+    """Return whether the error alone shows that the framework is not at fault.
+
+    If so, triage needs to try only one other release of the framework.
+    """
     said = _from_error_message(findings)
     if said:
         return said.cause == "memory"
@@ -78,7 +81,10 @@ def _not_reproduced(findings: Findings) -> Triage | None:
 
 
 def _memory_despite_the_stack(findings: Findings) -> Triage | None:
-    """Blame memory if a pool or another program took it, even if another stack happens to fit."""
+    """Blame a lack of GPU memory if the framework's pool or another program took the memory.
+
+    This holds even if the code happens to fit in memory on another stack.
+    """
     if findings.on_demand and findings.on_demand.passed and _may_be_memory(findings):
         summary = "It passes when the framework takes GPU memory only as it needs it."
         step = f"Set {_added_variables(findings.on_demand, findings.start)}."

@@ -18,7 +18,10 @@ _NEW_ENVIRONMENT = "fixed"
 
 
 def between(old: Stack, new: Stack, named: Iterable[str] = ()) -> tuple[Change, ...]:
-    """Return the differences: axes first, then packages in the order of `named`, then the rest."""
+    """Return the differences between two stacks.
+
+    The axes come first, then the packages in `named` in that order, then the other packages.
+    """
     if old.custom.image or new.custom.image:
         return (Change("image", old.custom.image, new.custom.image or new.label),)
     first = differences(_axes(old), _axes(new))
@@ -31,7 +34,10 @@ def between(old: Stack, new: Stack, named: Iterable[str] = ()) -> tuple[Change, 
 
 
 def _axes(stack: Stack) -> dict[str, str | None]:
-    """Return the axes by their titles. Python is last, since it usually only follows another."""
+    """Return a stack's axis values by the axes' titles.
+
+    Python is last, since it usually changes only because another axis does.
+    """
     found = {axes.named(name).title: v for name, v in stack.axes.items() if name != "python"}
     return found | {"Python": _series(stack)}
 
@@ -70,7 +76,10 @@ def title(changes: Sequence[Change]) -> str:
 
 
 def command(old: Stack, new: Stack, request: StackRequest) -> str:
-    """Return the shell command that turns `old` into `new`. `request` is the request of `new`."""
+    """Return the shell command that turns an installation of the stack `old` into `new`.
+
+    `request` is what the stack `new` was resolved from.
+    """
     if new.custom.image:
         return shlex.join(["docker", "pull", new.custom.image])
     same_python = bool(old.python) and _series(old) == _series(new)

@@ -54,7 +54,7 @@ class Run:
         return messages.found_in(self.error) or messages.found_in(self.reason)
 
     def says(self, cause: ReportCause) -> bool:
-        """Return whether the error names this cause beyond doubt."""
+        """Return whether this run's error has known messages that prove `cause` beyond doubt."""
         said = messages.agreed(each for each in self.messages if each.force is Force.DECIDES)
         return bool(said and said.cause == cause)
 
@@ -139,7 +139,7 @@ class Neighbour:
 
     @property
     def tried_an_idle_cudnn(self) -> bool:
-        """Return whether the stack's main change was a cuDNN that did no work, proving nothing."""
+        """Return whether this stack proves nothing, as its main change was an unused cuDNN."""
         return self.run.cudnn_used is False and any(map(changes.is_cudnn, self.changes[:1]))
 
 
@@ -223,15 +223,16 @@ class Findings:
 
     @property
     def pool(self) -> str | None:
-        """Return the framework whose memory pool is included in the `watched` reading, if any."""
+        """Return the framework whose memory pool inflates the GPU memory reading, if any."""
         was_asked_to = self.on_demand is None or self.watched is self.on_demand
         return next((name for name, can in self.pools.items() if not (can and was_asked_to)), None)
 
     @property
     def gpu_was_full(self) -> bool:
-        """Return whether the GPU's memory was nearly full in the `watched` run.
+        """Return whether the GPU's memory was nearly full in the failing run that measured it.
 
-        A pool fills the GPU whatever the code needs, so with a pool only other programs count.
+        A framework's memory pool fills the GPU whatever the code needs, so with a pool only the
+        memory of other programs counts.
         """
         if not (memory := self.memory):
             return False

@@ -33,7 +33,7 @@ def is_of_the_stack(axis: str) -> bool:
 
 
 def with_stack_of(start: Axes, other: Axes) -> Axes:
-    """Return `start` with the stack axes of `other`.
+    """Return the axes of the cell `start`, with its stack's axes taken from the cell `other`.
 
     Parameters and variables stay, so that only the stack can explain a pass.
     """
@@ -53,7 +53,10 @@ class Neighbours:
         *,
         can_install: bool,
     ) -> None:
-        """Set `can_install` to false for the current interpreter, whose packages can't change."""
+        """Prepare to suggest stacks near that of the failing cell in `findings`.
+
+        Set `can_install` to false for the current interpreter, whose packages can't change.
+        """
         self._findings = findings
         self._matrix = matrix
         self._gpu = gpu
@@ -87,7 +90,7 @@ class Neighbours:
         ]
 
     def for_a_plain_error(self, packages: Iterable[str]) -> list[Iterator[Candidate]]:
-        """Return the sequences to try when the error alone clears the framework.
+        """Return the sequences of stacks to try if the error shows the framework is not at fault.
 
         They offer only one other framework release, since that is a large download and rarely
         helps.
@@ -107,7 +110,10 @@ class Neighbours:
             yield self.with_stack(axes)
 
     def with_stack(self, other: Axes) -> Candidate:
-        """Return the failing cell on another cell's stack, but keep a cuDNN that did no work."""
+        """Return the axes that put the failing cell on the stack of the cell `other`.
+
+        If cuDNN did no work in the failing cell, the cuDNN version of `other` is not taken.
+        """
         axes = with_stack_of(self._axes, other)
         if not self._findings.cudnn_was_idle:
             return (axes,)
@@ -135,7 +141,7 @@ class Neighbours:
         return {"python": self._axes.get("python") or versions.leading(self._stack.python, 2)}
 
     def _pythons(self) -> Iterator[Candidate]:
-        """Yield the next Python, the newest Python that resolves, and the previous Python."""
+        """Yield cells with the next Python, the newest that resolves, and the previous Python."""
         ours = versions.leading(self._stack.python, 2)
         known = list(self._releases("python"))
         later = [each for each in versions.in_range(f">={ours}", known) if each != ours]
@@ -194,9 +200,11 @@ class Neighbours:
         return {**self._axes, **self._python(), **moved}
 
     def sweeps(self, names: Iterable[str]) -> list[Callable[[], Sweep]]:
-        """Return sweeps that move all these packages to an earlier, newest or much older release.
+        """Return functions that each plan a sweep: one stack that changes many packages at once.
 
-        Trying one stack per package would reach the limit long before every package had changed.
+        The sweeps move the packages in `names` to an earlier, the newest or a much older release.
+        Trying one stack per package would reach the limit on stacks long before every package had
+        changed.
         """
         movable = [name for name in names if name in self._movable]
         used = [name for name in movable if name in self._findings.packages.used]
@@ -246,7 +254,10 @@ def _just_before(around: _Series) -> list[str]:
 
 
 def _newest(around: _Series) -> list[str]:
-    """Return later releases, newest first. Nearer ones follow in case it needs a later Python."""
+    """Return the later releases of a package to try, newest first.
+
+    Nearer releases follow, in case the newest needs a later Python.
+    """
     later = around.later
     return [*later[-1:], *later[len(later) // 2 :][:1], *later[:1], *around.patch_after]
 

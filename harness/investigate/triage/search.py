@@ -40,9 +40,11 @@ class Search:
         sweeps: Sequence[Callable[[], Sweep]],
         limit: int,
     ) -> None:
-        """Try the likeliest stacks, then the sweeps, then more of the likeliest, up to the limit.
+        """Try up to `limit` other stacks, until the code passes on one.
 
-        Those in `known_good` are built already, so they don't count towards the limit.
+        The likeliest stacks from the sequences in `lines` come first, then the `sweeps`, which
+        change many packages at once, then more from `lines`. The stacks in `known_good` are built
+        already, so they don't count towards the limit.
         """
         findings = self.findings
         self._seen.add(findings.start.plan.stack.id)
@@ -102,7 +104,10 @@ class Search:
             self._try(plan, more)
 
     def _resolvable_pins(self, wanted: Sweep, pins: dict[str, str]) -> dict[str, str]:
-        """Add to `pins` as many of the wanted releases as can be installed together."""
+        """Return the package versions in `pins`, plus as many from `wanted` as install with them.
+
+        `wanted` maps each package to the releases to try for it, best first.
+        """
         names = list(wanted)
         tries = [{name: wanted[name][0] for name in names}] if names else []
         if len(names) == 1:

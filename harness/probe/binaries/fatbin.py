@@ -28,7 +28,7 @@ def target(number: int, suffix: str = "") -> str:
 
 
 class Group:
-    """Counts for a file's fat binaries that have the same targets, as those of one build do."""
+    """Counts for those fat binaries of one file that are compiled for the same GPU targets."""
 
     def __init__(self) -> None:
         self.entries: "Counter[tuple[str, str]]" = Counter()  # by kind and target
@@ -36,7 +36,10 @@ class Group:
 
 
 class Contents:
-    """The GPU code in one file. It also counts fat binaries with a kernel name matching `mark`."""
+    """The GPU code in one file, as counts of its fat binaries grouped by their GPU targets.
+
+    A fat binary also counts as marked if a kernel's name in it matches the regex `mark`.
+    """
 
     def __init__(self, mark: "Optional[Pattern[bytes]]" = None) -> None:
         self.groups: "dict[frozenset[tuple[str, str]], Group]" = {}

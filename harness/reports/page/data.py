@@ -31,7 +31,10 @@ class _Pool(Generic[_Item]):
 
 
 def of(source: Source, sections: Sequence[Section]) -> dict[str, Any]:
-    """Return the data. Each text, row and table is stored once, since cells share most of them."""
+    """Return the data about the cells that the HTML report embeds for its scripts.
+
+    Each text, row and table is stored once, since cells share most of them.
+    """
     results, commands = source.results, rerun.commands(source.results)
     texts, rows, tables = _Pool[str](), _Pool[_Row](), _Pool[tuple[int, ...]]()
     logs = iter(excerpts.share_out(source, [e.cell for each in sections for e in each.entries]))

@@ -72,9 +72,10 @@ def _dimension(name: str, index: int, table: Sequence[tuple[_Value, ...]]) -> Di
 
 
 def _in_matrix_order(index: int, table: Sequence[tuple[_Value, ...]]) -> list[_Value]:
-    """Return an axis's values in the order of the matrix.
+    """Return the values in column `index` of `table`, in the order that the matrix lists them.
 
-    If `exclude` removed a value's first cell, a later run of cells still shows where it belongs.
+    `table` has a row of axis values for each cell. If `exclude` removed a value's first cell, later
+    rows still show where the value belongs.
     """
     runs: dict[tuple[_Value, ...], list[_Value]] = {}
     for row in table:
@@ -95,7 +96,10 @@ def _in_matrix_order(index: int, table: Sequence[tuple[_Value, ...]]) -> list[_V
 
 
 def _columns(dimensions: Sequence[Dimension], cells: int, most: int) -> list[int]:
-    """Choose the dimensions that go across: the one that saves most rows, then more if needed."""
+    """Return the indexes of the dimensions to show as the grid's columns, up to `most` columns.
+
+    The dimension that saves the most rows is chosen first, and more follow if many rows remain.
+    """
 
     def count(indexes: Sequence[int]) -> int:
         return len(set(zip(*(dimensions[i].places for i in indexes), strict=True))) or 1

@@ -44,7 +44,7 @@ def shown(cells: Sequence[CellResult], scenarios: int) -> Shown | None:
     labels = found.labels
 
     def places(group: suite.Group) -> list[dict[str, object]]:
-        """Return each outcome of the group, with the cells that have it."""
+        """Return each outcome of a group of tests, with the cells that had that outcome."""
         return [
             {
                 "outcome": outcome,

@@ -19,7 +19,7 @@ from harness.runtimes.engine_storage import EngineStorage
 
 @dataclass(frozen=True)
 class Pruning:
-    """What to prune. An entry is removed if any of these criteria selects it."""
+    """The criteria for pruning the cache. An entry is removed if any of them selects it."""
 
     older_than: float | None = None  # seconds
     max_size: int | None = None

@@ -154,7 +154,10 @@ def bisect(
 
 
 def _saved(session: Session, kind: str, investigate: Callable[[], T]) -> tuple[T, Results, Path]:
-    """Investigate, and save the outcome. Return it with the session's results and folder."""
+    """Call `investigate`, and save its outcome as `KIND.json` in the session's folder.
+
+    Return the outcome, the session's results and that folder.
+    """
     file = session.folder.path / f"{kind}.json"
     file.unlink(missing_ok=True)  # An old outcome would not match the new results.
     found = scrubbed(investigate())
@@ -201,10 +204,11 @@ def _running(
     *,
     one_cell: bool = False,
 ) -> Iterator[tuple[Session, Chosen, Results | None]]:
-    """Open a session, and yield it with the chosen cells and the baseline.
+    """Open a session, and yield it with the chosen cells and the baseline's results.
 
-    A command that investigates cells passes `series`, a suffix for its default folder. That keeps
-    its folders apart from those that `run --resume` looks in, and makes it ignore `expect`.
+    A command that investigates cells passes `series`, a suffix for the name of its default folder.
+    The suffix keeps that folder apart from those that `run --resume` looks in. With a `series`, the
+    scenarios' `expect` rules are ignored.
     """
     how.machines.check()
     resolver = Resolver(context)
@@ -261,7 +265,7 @@ def _frozen(
 
 
 def _without(scenario: Scenario, reports: Sequence[Path]) -> Scenario:
-    """Return the scenario without the report files among its project's files.
+    """Return the scenario with the report files left out of its project's files.
 
     An earlier report would count as a change to the project, and --resume would keep no cell.
     """

@@ -25,10 +25,10 @@ class Gates:
     requires_gpu: bool = False
 
     def baseline_for(self, cells: Keys, matrix: Keys | None) -> Results | None:
-        """Read and return the baseline, or return None if there is none.
+        """Read and return the baseline's results, or return None if there is no baseline.
 
-        Raise `BadInput` if the baseline would leave `cells` unchecked. `matrix` is None if the
-        whole matrix is not known.
+        `cells` holds the keys of the cells to check, and `matrix` those of the whole matrix, or
+        None if they are not known. Raise `BadInput` if the baseline would leave `cells` unchecked.
         """
         if self.baseline is None:
             return None
@@ -49,7 +49,7 @@ class Gates:
         return results
 
     def baseline_in(self, out: Path) -> list[str]:
-        """Return the names of the files in `out` that the baseline is read from.
+        """Return the names of the files in the output folder `out` that hold the baseline.
 
         Raise `BadInput` if results saved in `out` would overwrite the baseline or become part of
         it.
@@ -68,7 +68,10 @@ class Gates:
         return [n for n in (format.FILE_NAME, format.PREVIOUS_FILE_NAME) if self._reads(out / n)]
 
     def settle(self, out: folder.RunFolder, results: Results, progress: Progress) -> None:
-        """Replace a baseline in `out` with the new results, if they pass and cover its cells."""
+        """Make the new results the baseline, if the old baseline is in the run's folder `out`.
+
+        The old baseline stays unless the results pass and cover all its cells.
+        """
         if out.file.name != format.NEW_FILE_NAME:
             return
         own = out.path / format.FILE_NAME
@@ -135,7 +138,7 @@ def _would_be_among(path: Path, out: Path) -> bool:
 
 
 def _latest(file: Path) -> Path:
-    """Return the file with the latest results of `file`'s folder, which is usually `file`.
+    """Return the newest results file in the same folder as `file`, which is usually `file`.
 
     A failing run is saved beside its baseline, and the baseline must not be reported in its place.
     """

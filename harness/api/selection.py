@@ -158,7 +158,8 @@ def releases_key(axis: str, nightly: bool) -> str:
 def _releases_of(locks: Iterable[LockFile | None], live: Releases) -> Releases:
     """Return a function that lists an axis's releases, from a lock file if one has them.
 
-    That way a locked range gains no cell when a new release comes out.
+    Otherwise the releases come from the function `live`. Reading them from a lock file keeps a
+    locked range from gaining a cell when a new release comes out.
     """
     held = [lock for lock in locks if lock]
 
@@ -204,9 +205,9 @@ def cells_of(
 
 
 def _with_ids(whole: list[Cell], cells: list[Cell], ids: Sequence[str]) -> list[Cell]:
-    """Return the cells that have these ids, or all of `cells` if `ids` is empty.
+    """Return those of `cells` that have these ids, or all of them if `ids` is empty.
 
-    `cells` are the cells of the `whole` matrix that --only keeps.
+    `whole` lists every cell of the matrix, and `cells` lists those that --only keeps.
     """
     for id in sorted(set(ids) - {cell.id for cell in cells}) if ids else ():
         if any(cell.id == id for cell in whole):

@@ -33,7 +33,7 @@ def opened(path: Path) -> zipfile.ZipFile:
 
 
 def candidates(wheel: zipfile.ZipFile, packed: int) -> list[zipfile.ZipInfo]:
-    """Return the members that may be binaries. `packed` is the size of the wheel's file."""
+    """Return the files in a wheel that may be binaries. `packed` is the wheel's size in bytes."""
     members = [
         member
         for member in sorted(wheel.infolist(), key=lambda member: member.filename)
@@ -48,9 +48,10 @@ def candidates(wheel: zipfile.ZipFile, packed: int) -> list[zipfile.ZipInfo]:
 
 @contextmanager
 def unpacked(wheel: zipfile.ZipFile, member: zipfile.ZipInfo) -> Iterator[IO[bytes]]:
-    """Yield a member as a temporary file, since its headers are read out of order.
+    """Unpack one file of a wheel to a temporary file, and yield that open file.
 
-    If the member is not a binary, yield only its first bytes.
+    A file is needed because a binary's headers are read out of order. If `member` is not a binary,
+    yield only its first bytes.
     """
     blocks = _blocks(wheel, member)
     head = next(blocks, b"")

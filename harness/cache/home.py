@@ -85,7 +85,7 @@ class HomeStorage(Storage):
         return folder.relative_to(self._home).as_posix()
 
     def unpacked(self, names: Collection[str]) -> dict[str, list[Path]]:
-        """Return the folders in uv's and rattler's caches for each named part that exists."""
+        """Return the folders in uv's and rattler's caches that hold each named package, if any."""
         downloads = self._downloads(layout_of(self._home))
         return {name: folders for name, folders in downloads.items() if name in names}
 

@@ -18,7 +18,7 @@ _AT_WORST = 2
 
 class CacheManager:
     def __init__(self, context: Context, storage: Storage, beside: Sequence[Storage] = ()) -> None:
-        """Manage `storage`. The storages in `beside` count towards the cache limit too."""
+        """Manage the cache in `storage`. The storages in `beside` count towards its limit too."""
         self._context = context
         self.storage = storage
         self._storages = [storage, *beside]
@@ -35,7 +35,7 @@ class CacheManager:
         return self._usage.generation()
 
     def next_generation(self) -> None:
-        """Record that something was removed, so that cached lookups are repeated."""
+        """Record a removal from the cache, so that runs look up again what the cache holds."""
         with self._lock, self._usage.locked():
             self._usage.next_generation()
 
@@ -46,7 +46,7 @@ class CacheManager:
         self._until_the_end.close()
 
     def check_disk_space(self, records: Sequence[Record]) -> None:
-        """Warn before building if these records won't fit on the disk or under the cache limit.
+        """Warn if the cache entries to be built won't fit on the disk or under the cache limit.
 
         If there is no cache limit and the disk is too small, all later builds of stacks are
         refused.
@@ -69,17 +69,17 @@ class CacheManager:
             self._context.progress.say(f"This run will not fit: {self._refusal}.")
 
     def _protect(self, record: Record, *, to_the_end: bool) -> None:
-        """Mark a record that this run will need as just used, so that it is evicted last.
+        """Mark a cache entry that this run will need as just used, so that it is evicted last.
 
-        With `to_the_end`, for a record that could not be built again, it is not evicted at all
-        during the run.
+        With `to_the_end`, the entry is not evicted at all during the run. Pass that for an entry
+        that could not be built again.
         """
         with self._lock, self._usage.locked(), contextlib.ExitStack() as for_now:
             until = self._until_the_end if to_the_end else for_now
             until.enter_context(self._usage.use(record))
 
     def hold(self, record: Record) -> None:
-        """Make room for the record, and keep it from being evicted until the run ends."""
+        """Make room for a cache entry, and keep it from being evicted until the run ends."""
         with self._lock:
             if record.name not in self._held:
                 with self._usage.locked():
@@ -89,7 +89,7 @@ class CacheManager:
 
     @contextlib.contextmanager
     def using(self, records: Sequence[Record]) -> Iterator[None]:
-        """Make room for the records, and keep them from being evicted during the block."""
+        """Make room for these cache entries, and keep them from being evicted during the block."""
         with contextlib.ExitStack() as uses:
             while True:
                 with self._lock, self._usage.locked():
@@ -120,10 +120,11 @@ class CacheManager:
         *,
         may_wait: bool,
     ) -> bool:
-        """Return True once the records fit, evicting entries if there is a cache limit.
+        """Return True once the cache has room for `records`, evicting entries if it has a limit.
 
-        Raise `HarnessError` if they can't fit. With `may_wait`, return False if the caller should
-        wait for another use to end and then retry.
+        `lacking` gives the size of each of their parts that is not built yet. Raise `HarnessError`
+        if the records can't fit. With `may_wait`, return False if the caller should wait until
+        another entry is no longer in use, and then retry.
         """
         need = sum(lacking.values())
         if lacking and self._refusal and records[0].kind == "stack":
@@ -146,20 +147,23 @@ class CacheManager:
         return True
 
     def _trim_for(self, need: int, kept: Sequence[entries.Entry], limit: int) -> None:
-        """Evict down to the limit, and further if the disk has no room for `need` more bytes."""
+        """Evict cache entries from among `kept`, until they take at most `limit` bytes.
+
+        Evict more if the disk has no room for `need` more bytes.
+        """
         free = self._free_if_under(_AT_WORST * need)
         short = 0 if free is None else _AT_WORST * need - free
         self._trim(kept, min(limit, entries.total(kept) - short))
         self._is_trimmed = True
 
     def _lacking(self, records: Sequence[Record]) -> dict[str, int]:
-        """Return the records' parts that are not built yet, with their estimated sizes."""
+        """Return the unbuilt layers or folders of these cache entries, with estimated sizes."""
         tops = self.storage.lacking([record.top for record in records])
         parts = {n: b for record in records if record.top in tops for n, b in record.parts.items()}
         return {name: parts[name] for name in self.storage.lacking(parts)}
 
     def _entries(self, coming: Sequence[Record]) -> list[entries.Entry]:
-        """Return the cache entries as they will be once the `coming` records are in use."""
+        """Return all the cache's entries, counting those that `coming` describes as in use."""
         with contextlib.ExitStack() as uses:
             for record in coming:
                 uses.enter_context(self._usage.use(record))

@@ -44,7 +44,7 @@ class Storage(ABC):
 
     @abstractmethod
     def lacking(self, names: Collection[str]) -> set[str]:
-        """Return the named parts that are missing. This is quick, since it measures nothing."""
+        """Return the named layers or folders that this storage lacks, without measuring any."""
 
     @abstractmethod
     def remove(self, names: Sequence[str]) -> dict[str, str]:

@@ -48,7 +48,7 @@ class UsageIndex:
         self._folder = context.settings.home / "ledger"
 
     def locked(self) -> contextlib.AbstractContextManager[Path]:
-        """Return the lock to hold while starting a use or removing anything, to keep them apart."""
+        """Return the lock to hold while starting to use a cache entry, or while removing one."""
         return self._processes.holding(self._folder / "ledger.lock")
 
     @contextlib.contextmanager
@@ -90,7 +90,10 @@ class UsageIndex:
         return False
 
     def uses(self) -> Iterator[Use]:
-        """Yield each record with its use. Skip a damaged record, which its next use rewrites."""
+        """Yield each cache entry's record, when it was last used, and whether it is in use.
+
+        A damaged record is skipped. The entry's next use rewrites it.
+        """
         for path in sorted(self._folder.glob("*.json")):
             if (record := read_cached(path, Record)) and record.parts:
                 with path.open("r+b") as file:

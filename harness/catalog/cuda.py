@@ -63,7 +63,7 @@ def newest_for(driver: str) -> str | None:
 
 
 def predates(cuda: str, capability: str) -> bool:
-    """Return whether this CUDA is too old to compile kernels that run on such a GPU."""
+    """Return whether this CUDA is too old to compile for a GPU of this compute capability."""
     toolkit = toolkits().get(versions.leading(cuda, 2))
     newest = toolkit and toolkit.newest_capability
     return bool(newest and versions.parse(newest).major < versions.parse(capability).major)

@@ -61,7 +61,7 @@ def _gpus(table: str) -> dict[str, dict[str, str]]:
 
 
 def _is_older(driver: str, first: str) -> bool:
-    """Return whether `driver` is older than `first`.
+    """Return whether the driver version `driver` is older than the driver version `first`.
 
     A branch is older only if all its releases are, so 525 is not older than 525.60.13.
     """

@@ -33,15 +33,16 @@ class Message:
         return _any_of(*self.wordings)
 
     def overrules(self, later: "Message") -> bool:
-        """Return whether this message hides `later` when both match the same line.
+        """Return whether this known error message hides `later`, a later one in the table.
 
-        It does if it has the same cause with less force, which makes it a doubtful special case.
+        If both match one line and point to the same cause, this message hides the other when it is
+        weaker evidence. It is then a doubtful special case of the other.
         """
         return self.cause == later.cause and self.force < later.force
 
 
 def found_in(line: str) -> list[Message]:
-    """Return the messages that one line holds, in the table's order."""
+    """Return the known error messages that a line of text holds, in the order of their table."""
     found: list[Message] = []
     for message in MESSAGES:
         if message.pattern.search(line) and not any(each.overrules(message) for each in found):
@@ -50,7 +51,7 @@ def found_in(line: str) -> list[Message]:
 
 
 def agreed(found: Iterable[Message]) -> Message | None:
-    """Return the first message if all point to the same cause, or else None."""
+    """Return the first of these error messages if all point to the same cause, or else None."""
     listed = list(found)
     return listed[0] if len({each.cause for each in listed}) == 1 else None
 

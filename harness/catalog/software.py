@@ -123,7 +123,11 @@ def readings(software: Software) -> list[Software]:
 
 
 def _with_each_minor(given: Software) -> list[Software]:
-    """Return a copy for each known minor version if CUDA is only a major one, such as `11`."""
+    """Return a copy of a build for each known minor version of its CUDA, such as `11.8`.
+
+    Only a build whose CUDA is a major version, such as `11`, is copied. Any other is returned
+    alone.
+    """
     is_major = given.cuda and "." not in given.cuda
     minors = [each for each in toolkits() if is_major and versions.fits(given.cuda or "", each)]
     return [replace(given, cuda=minor) for minor in minors] or [given]

@@ -52,7 +52,10 @@ class Fit:
 
     @property
     def telling(self) -> tuple[Finding, ...]:
-        """Return the findings that explain the result: the obstacles, or else the worst ones."""
+        """Return the findings that best explain how well the build is supported on the machine.
+
+        Those are the findings of `unsupported` or `at risk`, or the worst ones if there are none.
+        """
         return self.obstacles or tuple(f for f in self.findings if f.support is self.support)
 
     @property

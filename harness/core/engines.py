@@ -78,7 +78,7 @@ class Engine:
         return None if finished.code else finished.stdout.strip()
 
     def as_image_id(self, listed: str) -> str:
-        """Convert an id that `images` printed to the form that `image_id` returns."""
+        """Convert an id from the engine's list of images to the form that `image_id` returns."""
         return listed.removeprefix("sha256:") if self.name == "podman" else listed
 
     def disk_usage(self, table: str) -> list[dict[str, str]]:

@@ -95,7 +95,11 @@ def is_vacant(path: Path) -> bool:
 
 
 def check_replaceable(path: Path, what: str, is_own: Callable[[Path], bool], fix: str) -> None:
-    """Raise `BadInput` unless the path is missing, empty, or a file that `is_own` accepts."""
+    """Raise `BadInput` unless the file at `path` may be overwritten.
+
+    It may if it is missing or empty, or if the function `is_own` says that the harness wrote it. In
+    the error, `what` names the kind of file and `fix` says what to do.
+    """
     try:
         if is_vacant(path) or (path.is_file() and is_own(path)):
             return

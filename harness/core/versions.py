@@ -56,7 +56,7 @@ def leading(text: str, parts: int) -> str:
 
 
 def fits(wanted: str, actual: str) -> bool:
-    """Return whether `actual` is in the range `wanted`, or begins with the numbers of `wanted`."""
+    """Return whether the version `actual` is in `wanted`, which is a range, series or release."""
     have = parse(actual)
     if wanted in MOVING:
         return False  # Deciding this needs the list of all releases.
@@ -100,7 +100,7 @@ def in_range(wanted: str, available: Iterable[str]) -> list[str]:
 
 
 def distance(one: str, other: str) -> tuple[int, ...]:
-    """Return a sort key for how near `other` is to `one`. Earlier parts count most."""
+    """Return a sort key for how near two versions are. Their earlier numbers count most."""
     ours, theirs = ((*parse(text).release, 0, 0, 0)[:3] for text in (one, other))
     for position, (a, b) in enumerate(zip(ours, theirs, strict=True)):
         if a != b:

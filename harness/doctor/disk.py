@@ -18,7 +18,10 @@ _PRUNE = "`harness cache list` shows what stacks take, and `harness cache prune`
 
 
 def checks(home: Path, engine: Engine | None, system: System) -> Iterator[Check]:
-    """Yield the disk checks. `engine` is the one that a run would use, if any."""
+    """Yield checks of the disks that hold stacks.
+
+    `engine` is the container engine that a run would use, if any.
+    """
     if not os.access(home, os.W_OK):
         fix = "Make it yours, or set HARNESS_HOME to another folder."
         yield Check("disk", "fault", f"HARNESS_HOME, {home}, can't be written to", fix)

@@ -38,9 +38,10 @@ _INTEGRATE = (
 def checks(
     name: str, branch: Context, system: System, question: Question, host: HostFacts
 ) -> tuple[Engine | None, list[Check]]:
-    """Return the named engine and its checks. The engine is None if a run could not use it.
+    """Check the container engine `name`, and return the engine and the results of its checks.
 
-    `host` is this machine as seen with no container.
+    The engine is None if a run could not use it. `host` holds this machine's driver and GPUs as
+    seen with no container.
     """
     if shutil.which(name) is None:
         is_hidden = name == "docker" and system.wsl

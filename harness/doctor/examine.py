@@ -91,7 +91,10 @@ class _Examination:
         return self._in_time(checks, Check(environment.NAME, "unchecked", "", fix))
 
     def _in_time(self, checks: Callable[[Executor], Iterable[Check]], late: Check) -> list[Check]:
-        """Return the checks that end in time, and then `late` if the time ran out."""
+        """Call the function `checks` under a time limit, and return the checks that ended in time.
+
+        If the time ran out, add the check `late`, which then reports the timeout.
+        """
         executor = self._local()
         found: list[Check] = []
         try:

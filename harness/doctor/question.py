@@ -25,7 +25,7 @@ class TimedOut(HarnessError):
 
 @contextmanager
 def within(branch: Context, seconds: float | None) -> Iterator[None]:
-    """Limit the block to `seconds`, or not at all if that is None.
+    """Limit the time that the block may take to `seconds`, or set no limit if that is None.
 
     When the time is up, stop the processes of `branch` permanently and raise `TimedOut`.
     """

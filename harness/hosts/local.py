@@ -34,7 +34,7 @@ class LocalHost(Host):
     _shared_folder: Path | None = None  # for temporary files that another machine must see
 
     def __init__(self, context: Context, gpus: GpuRequest, env: Mapping[str, str]) -> None:
-        """`env` holds the variables that jobs inherit, which the survey gets too."""
+        """Set up this machine as a host. Jobs and the survey of GPUs get the variables in `env`."""
         self._context = context
         self._gpus = gpus
         self._python = Command((sys.executable,), env)

@@ -17,7 +17,7 @@ _QUIET_SECONDS = 5
 
 @contextlib.contextmanager
 def reserved(context: Context, choices: Sequence[tuple[Gpu, ...]]) -> Iterator[tuple[Gpu, ...]]:
-    """Wait until all the GPUs of one of the `choices` are free, then lock and yield them."""
+    """Wait until one of the sets of GPUs in `choices` is all free, then lock and yield that set."""
     names = [[gpu.uuid for gpu in gpus] for gpus in choices]
     with _held(context, names, "a GPU that another attempt is using") as chosen:
         yield choices[chosen]

@@ -47,7 +47,11 @@ class EngineHost(Host):
         base_image: Callable[[], str],
         bare: BarePython,
     ) -> None:
-        """`base_image` returns the image that stacks are built on, and pulls it if need be."""
+        """Set up a container engine as a host.
+
+        `base_image` is a function that returns the image that stacks are built on, and pulls it if
+        need be.
+        """
         self.address = engine.address
         self.name = engine.label if engine.address else None
         self._context = context

@@ -37,7 +37,7 @@ class SlurmHost(LocalHost):
     def __init__(
         self, context: Context, request: SlurmRequest, kind: Kind, gpus: int, bare: BarePython
     ) -> None:
-        """`gpus` is the largest number of GPUs that any cell asks for."""
+        """Set up one kind of Slurm node as a host. `gpus` is the most GPUs that any cell wants."""
         super().__init__(context, GpuRequest(), {})
         self.name = kind.name
         self._slurm = Slurm(context.processes, request)

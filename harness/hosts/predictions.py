@@ -72,7 +72,10 @@ def _of_stack(
 
 
 def _oldest_among(cells: Sequence[CellResult]) -> Iterator[SupportedBuild]:
-    """Yield the oldest supported build of each framework in each scenario."""
+    """Yield the oldest build in these cells that is predicted to be supported.
+
+    One build is yielded for each framework in each scenario.
+    """
     groups: dict[tuple[str, str], list[SupportedBuild]] = {}
     for cell in cells:
         is_supported = cell.prediction and cell.prediction.support is Support.SUPPORTED
@@ -91,6 +94,9 @@ def _oldest_among(cells: Sequence[CellResult]) -> Iterator[SupportedBuild]:
 def _known(
     find: Callable[[str | None], Software | None], framework: str
 ) -> Iterator[SupportedBuild]:
-    """Yield the build that `find` picks from any channel, then its pick from PyPI if different."""
+    """Yield the catalog's build that `find` picks from any channel, then its pick from PyPI.
+
+    `find` is a function that takes a channel's name, or None for any. No build is yielded twice.
+    """
     for build in dict.fromkeys(filter(None, map(find, (None, "pypi")))):
         yield SupportedBuild(framework, build.release, build.cuda, build.channel)

@@ -93,9 +93,10 @@ class Slurm:
         return command, ours
 
     def check(self, allocation: Allocation, *, timed: bool) -> None:
-        """Raise `Lost` if the job has ended, or if the result is `timed` and the job was suspended.
+        """Raise `Lost` if the Slurm job has ended or, with `timed`, if it was ever suspended.
 
-        srun does not report this: it exits 0 when a node fails.
+        Pass `timed` if the result depends on how long the code took. srun's exit code does not show
+        a lost job: it is 0 when a node fails.
         """
         shown = self._ask("scontrol", "--oneliner", "show", "job", allocation.id).stdout
         fields = dict(re.findall(r"\b(JobState|SuspendTime)=(\S+)", shown)[:2])

@@ -36,10 +36,10 @@ class Attempts:
     def run(
         self, prepared: PreparedCell, count: int, references: Mapping[int, str]
     ) -> Iterator[tuple[Attempt, Judgement]]:
-        """Run `count` attempts, and yield each with its judgement.
+        """Run a cell's code `count` times, and yield each attempt with its judgement.
 
-        Stop early only if further attempts could not run either. `references` holds the output to
-        compare with, by the position of its entry in `failure`.
+        Stop early only if further attempts could not run either. `references` holds the outputs of
+        the reference cells, each keyed by the position of its entry in the scenario's `failure`.
         """
         plan, source = prepared.plan, prepared.plan.cell.source
         case = Case(
@@ -102,10 +102,10 @@ class Attempts:
         return was_squeezed or not is_cut_off
 
     def _retry_redirected_to_cpu(self, prepared: PreparedCell, job: Job, first: Attempt) -> Attempt:
-        """Rerun a failed CPU control with its GPU calls redirected to the CPU.
+        """Rerun a CPU control whose attempt `first` failed, with GPU calls redirected to the CPU.
 
-        Return the rerun if the redirection changed the outcome, and otherwise `first`. Redirection
-        comes only after a failure, so that code which does not need it runs unmodified.
+        Return the new attempt if the redirection changed the outcome, and otherwise `first`.
+        Redirection comes only after a failure, so that code which does not need it runs unmodified.
         """
         if not job.framework:
             return first

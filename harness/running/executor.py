@@ -41,7 +41,10 @@ class Executor:
         make_host: Callable[[BarePython], Host],
         lock: LockFile | None = None,
     ) -> None:
-        """`lock`, if given, pins the Python that is used to survey the GPUs."""
+        """Join a runtime to the host that the function `make_host` creates.
+
+        `lock` is a lock file that pins the Python with which the host's GPUs are surveyed.
+        """
         self.context = runtime.context
         self.runtime = runtime
         self.host = make_host(self.bare_python)
@@ -131,9 +134,10 @@ class Executor:
         return self._built.get(key, build)
 
     def describe(self, installed: Installed, candidates: tuple[str, ...]) -> Description:
-        """Inspect a stack, and the first of the candidate frameworks that it has.
+        """Return a description of an installed stack and of the framework in it.
 
-        The answer is kept between runs, unless the installation can change.
+        `candidates` are frameworks' names, and the first that the stack has is described. The
+        description is cached between runs, unless the installation can change.
         """
         inspect = partial(self._inspect, installed, candidates)
         if not installed.identity:

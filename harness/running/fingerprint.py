@@ -54,7 +54,11 @@ def of_scenario_in(runtime: Runtime, scenario: Scenario) -> str:
 def of_cell(
     plans: Sequence[Planned], scenario: str, recipe: str, driver: str | None, gpus: Sequence[Gpu]
 ) -> str:
-    """Return a cell's fingerprint. `plans` holds the cell's plan, then those of its references."""
+    """Return a hash of everything that a cell's result depends on.
+
+    `plans` holds the cell's plan, then those of its reference cells. `scenario` is the scenario's
+    fingerprint.
+    """
     cell = plans[0].cell
     cells = [(plan.cell.id, plan.stack.id) for plan in plans]  # An id covers any other source.
     how = [cell.repeat, cell.variation.stops_at_a_failure, cell.variation.experiment]

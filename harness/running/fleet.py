@@ -149,7 +149,10 @@ class Fleet:
 
     @contextmanager
     def runner_for(self, plan: Planned) -> Iterator[CellRunner]:
-        """Take the first free host that fits the cell, or raise the reason why none does."""
+        """Yield the runner of a host that fits the cell, or raise the reason why no host does.
+
+        Use the host that the cell already ran on, or else the first free one.
+        """
         worker = self._ran_on.get(plan.cell.id)
         if worker is None:
             _, worker = self._take([plan])

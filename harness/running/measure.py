@@ -99,9 +99,9 @@ class Measurement:
         return None
 
     def _compared(self) -> list[tuple[MetricRule, list[float]]]:
-        """Return each rule with the values measured for its reference, if it has a reference.
+        """Return each metric rule with the values measured in its reference cell, if it has one.
 
-        A rule is skipped if this cell is its reference.
+        A rule is skipped if the cell being measured is itself that rule's reference.
         """
         return [
             (rule, self._reference_samples[prepared.plan.cell.id][rule.name] if prepared else [])

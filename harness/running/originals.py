@@ -23,7 +23,10 @@ def stamp_of(found: os.stat_result) -> str:
 
 
 def listing_of(source: str, ours: Collection[str]) -> Listing:
-    """List a mount, without the real paths in `ours`, which the run itself writes to."""
+    """Return a summary of the files in the mount at `source`, by which a change can be noticed.
+
+    `ours` holds the real paths that the run itself writes to, and they are left out.
+    """
     content, newest = hashlib.sha256(), (0, source)
     inside, linked = os.path.realpath(source) + os.sep, set()
     for path, real, found, is_dated in _walk(source, ours):
@@ -38,7 +41,10 @@ def listing_of(source: str, ours: Collection[str]) -> Listing:
 
 
 def _walk(source: str, ours: Collection[str]) -> Iterator[tuple[str, str, os.stat_result, bool]]:
-    """Yield each path, its real path, its status, and whether a new date means changed data."""
+    """Yield each file and folder in the mount at `source`, except the run's own paths in `ours`.
+
+    Each item is a path, its real path, its status, and whether a new date on it means changed data.
+    """
     above_ours = {str(parent) for path in ours for parent in Path(path).parents}
     waiting, listed = [(source, os.path.realpath(source))], set()
     while waiting:

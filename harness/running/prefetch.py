@@ -22,10 +22,10 @@ def check_disk_space(builds: Sequence[Build]) -> None:
 
 @contextlib.contextmanager
 def building(context: Context, builds: Sequence[Build], ended: Container[str]) -> Iterator[None]:
-    """Build the coming stacks during the block, with one thread for each executor.
+    """Build the coming cells' stacks during the block, with one thread for each executor.
 
-    `builds` are in the order in which their cells will run. The caller adds each cell's id to
-    `ended` when the cell ends.
+    `builds` pairs each planned cell with its executor, in the order in which the cells will run.
+    The caller adds each cell's id to `ended` when the cell ends.
     """
     is_over = threading.Event()
     queues = _by_executor(builds) if _is_allowed(context, builds) else {}

@@ -13,7 +13,7 @@ from harness.runtimes.base import Runtime
 
 
 class Room:
-    """One runtime's room in the cache."""
+    """Makes room in the cache for what one runtime installs, and keeps that from being evicted."""
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
@@ -21,7 +21,10 @@ class Room:
         self._records: Once[str, Record | None] = Once()
 
     def has(self, stack: Stack) -> bool:
-        """Return whether the stack is known to be installed. One on the user's image is not."""
+        """Return whether the stack is known to be installed.
+
+        The answer is always False for a stack that is built on the user's own image.
+        """
         tops = [record.top for record in self._records_of(_without_own_images([stack]))]
         return bool(tops) and not self._manager.storage.lacking(tops)
 

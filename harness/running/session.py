@@ -72,10 +72,11 @@ class Session:
         *,
         surveys: bool,
     ) -> Iterator["Session"]:
-        """Open a session with an executor for each host, or the reason why that host has none.
+        """Open a session for the duration of the block.
 
-        `frame` holds the shard and the gates that every save records. With `surveys`, each host
-        is asked for its GPUs.
+        `executors` holds an executor for each host, or the error that left that host without one.
+        `frame` is a `Results` with the shard and the gates that every save records. With `surveys`,
+        each host is asked for its GPUs.
         """
         with contextlib.ExitStack() as held:
             for executor in (each for each in executors if isinstance(each, Executor)):
@@ -126,13 +127,16 @@ class Session:
         return ended
 
     def batches(self, search: str) -> list[CellResult]:
-        """Return the batches that were logged for a search, in this command or in earlier ones."""
+        """Return the result of each batch of attempts that the journal holds for a search.
+
+        Batches that earlier commands ran are included.
+        """
         return self.folder.batches(search)
 
     def add(self, plans: Sequence[Planned | Refused], change: Change = list) -> None:
-        """Record the cells as pending, or with their result if they were refused.
+        """Record the planned cells as pending, or with their result if they were refused a stack.
 
-        `change` is applied to the recorded results before they are saved, as in `amend`.
+        The function `change` may rewrite the session's results before they are saved.
         """
         new = [plan for plan in plans if self._plans.get(plan.cell.id) is not plan]
         for plan in new:
@@ -155,16 +159,17 @@ class Session:
             self.add([plan])
 
     def amend(self, change: Change) -> None:
-        """Pass the recorded results through `change`, and save the results that it changed."""
+        """Rewrite the session's results with the function `change`, and save those it changed."""
         changed = [c for c in change(self._ended.values()) if c != self._ended[c.id]]
         if changed:
             self._ended |= {cell.id: cell for cell in changed}
             self.save()
 
     def compare_with(self, baseline: Results, dropped: Baseline) -> None:
-        """Compare every later result with the baseline, whose `dropped` cells no longer exist.
+        """Compare every later result with the same cell's result in `baseline`.
 
-        Each result is compared before it is saved, so that a killed run leaves none unchecked.
+        `dropped` lists the baseline's cells that the matrix no longer has. Each result is compared
+        before it is saved, so that a killed run leaves none unchecked.
         """
         self._baseline, self._frame = baseline, replace(self._frame, baseline=dropped)
 

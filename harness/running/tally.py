@@ -64,7 +64,11 @@ class Tally:
     def result(
         self, found: metrics.Finding | None = None, comparisons: Sequence[Comparison] = ()
     ) -> CellResult:
-        """Return the cell's result. If `found`, a metric past its limit, is given, it decides."""
+        """Return the cell's result, from the attempts recorded so far.
+
+        `found` is the finding that a metric is past its limit. If it is given, it decides the
+        verdict.
+        """
         decisive = combine(self.judgements)
         hits = sum(each.verdict is Verdict.REPRODUCED for each in self.judgements)
         if found:

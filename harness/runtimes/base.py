@@ -51,14 +51,14 @@ class Runtime(ABC):
         return
 
     def cannot_enforce(self, scenario: Scenario) -> list[str]:
-        """Return the scenario's settings that this runtime runs without."""
+        """Return the scenario's settings that this runtime ignores, since it can't enforce them."""
         return []
 
     def stack_for(self, request: StackRequest, describe: Describe) -> Stack:
         return self.resolver.resolve(request)
 
     def parts(self, stack: Stack) -> dict[str, int]:
-        """Return the stack's images or folders, with estimated sizes. The last is built last."""
+        """Return the stack's images or folders in the order of building, with estimated sizes."""
         return {}
 
     @abstractmethod

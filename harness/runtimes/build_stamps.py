@@ -26,7 +26,10 @@ _sweeps: Counter[Path] = Counter()
 
 
 def create(folder: Path, fill: Callable[[], None]) -> str:
-    """Build the folder with `fill`, and return its stamp, which is unique to this build."""
+    """Build the folder by calling `fill`, and return a stamp for detecting later changes to it.
+
+    The stamp is a text that is unique to this build.
+    """
     remove(str(folder))
     try:
         fill()
@@ -47,9 +50,10 @@ def was_built(folder: Path) -> bool:
 
 
 def if_intact(folder: Path, since: float | None = None) -> str | None:
-    """Remove the folder's litter and return its stamp, or return None if the folder was changed.
+    """Return a built folder's stamp, or None if the folder was changed after its build.
 
-    The check is skipped if one that began after `since`, a `time.monotonic` time, has passed.
+    Empty folders and stray files in `__pycache__` don't count as changes, and are removed. The
+    check is skipped if the folder has passed one that began after `since`, a `time.monotonic` time.
     """
     with _check_lock:
         began = time.monotonic()
@@ -85,7 +89,8 @@ def digest_of(folder: Path) -> str:
 def _state(root: Path) -> tuple[str, set[str]]:
     """Return a digest of the folder's files, and the paths of its litter.
 
-    A change to what this covers discards every stack that users have built.
+    Litter is an empty folder or a stray file in `__pycache__`. A change to what the digest covers
+    discards every stack that users have built.
     """
     files, folders, litter = [], [""], set()
     for folder in folders:

@@ -34,7 +34,11 @@ def tag_of(key: str) -> str:
 
 class EngineStorage(Storage):
     def __init__(self, context: Context, engine: Engine, bases: Sequence[str] = ()) -> None:
-        """`bases` are images in which to run `df`, until the harness has built an image."""
+        """Open a container engine's store of images and volumes.
+
+        Free space is measured by running `df` in a container. `bases` names the images to use for
+        that until the harness has built one.
+        """
         self.id, self.label = engine.store_id, engine.label
         self.where = f"the store of {engine.label}"
         self._bases = bases
@@ -173,7 +177,11 @@ class EngineStorage(Storage):
         return problems
 
     def _remove_unfinished(self, image: str, is_there: bool) -> None:
-        """Remove the steps that a failed or crashed build left, which hold the layers below."""
+        """Remove the containers and untagged images that a failed or crashed build of `image` left.
+
+        They would keep the layers below them on disk. `is_there` says whether `image` itself
+        exists.
+        """
         key = image.rpartition(":")[2]
         if build_steps.remove_stopped(self._engine, key, image) or not is_there:
             label = f"--filter=label={KEY_LABEL}={key}"

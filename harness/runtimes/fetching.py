@@ -19,7 +19,10 @@ _AT_ONCE = 8
 
 @contextlib.contextmanager
 def from_the_store(context: Context, stack: Stack, step: Step) -> Iterator[Step]:
-    """Yield the step, with the address in the store of downloads for each file that is there."""
+    """Yield an install step, changed to take its files from the store of downloads where it can.
+
+    Those files are kept from being evicted during the block.
+    """
     usage = UsageIndex(context)
     packages: list[CondaPackage | Package] = [*step.conda, *step.wheels]
 

@@ -142,7 +142,11 @@ class Images:
         return [key := digest(key, recipe.identity(step)) for step in recipe.steps_of(stack)]
 
     def _pull(self, registry: Registry, stack: Stack, keys: Sequence[str]) -> int:
-        """Pull the highest layer available, and return how many layers the engine then has."""
+        """Pull the stack's topmost layer that the registry has, unless the engine already has it.
+
+        `keys` identifies the layers, from the bottom up. Return how many of them the engine then
+        has.
+        """
         work = f"Looking for {stack.label} in {registry.repository}"
         with self._context.progress.doing(work, announce=False):
             for count, key in reversed(list(enumerate(keys, 1))):

@@ -121,7 +121,10 @@ def layer(context: Context, step: Step, *, prelude: str = "", can_mount: bool = 
 
 
 def _carried(package: P, carried: dict[str, Path]) -> P:
-    """If the package is a local file, add it to `carried` and give it its address in the build."""
+    """Return the package, with its address inside the image's build if it is a local file.
+
+    Such a file is also added to `carried`, the files to copy into the build context, by name.
+    """
     if not (package.url and package.url.startswith("file:")):
         return package
     path = Path(local_path(package.url))

@@ -51,10 +51,10 @@ def unshare(root: Path) -> None:
 
 
 def check_seals(home: HomeStorage, parts: Collection[str]) -> dict[Path, str | None]:
-    """Remove the unpacked packages among `parts` that were changed, and seal the new ones.
+    """Remove changed packages from the installers' caches, and seal the new ones.
 
-    A seal records the state of a package's files, and is unique to one download. Return each
-    package's seal, or None for a package that was removed.
+    `parts` names the unpacked packages to check. A seal records the state of a package's files, and
+    is unique to one download. Return each package's seal, or None for a package that was removed.
     """
     seals: dict[Path, str | None] = {}
     for part, folders in home.unpacked(parts).items():

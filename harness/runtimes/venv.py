@@ -168,9 +168,10 @@ class VenvRuntime(LocalRuntime):
         return [stamps[folder] for folder in self._watched(stack)]
 
     def _create(self, folder: Path, parts: Collection[str], install: Callable[[], None]) -> str:
-        """Build the folder with `install`, and return its build stamp.
+        """Build the folder by calling `install`, and return the stamp that identifies the build.
 
-        Build it again if any of the cached downloads in `parts` changed during the build.
+        `parts` names the cached downloads that the build uses. If one of them changed during the
+        build, build the folder again.
         """
 
         def fill() -> None:
@@ -195,7 +196,7 @@ class VenvRuntime(LocalRuntime):
 
     @contextmanager
     def _installing(self, stack: Stack, title: str, steps: Sequence[Step]) -> Iterator[Step]:
-        """Yield one step with the packages of all the steps, since one call installs them all."""
+        """Yield the install steps merged into one, since one call installs all their packages."""
         packages = tuple(each for step in steps for each in step.conda)
         wheels = tuple(each for step in steps for each in step.wheels)
         joined = Step("conda" if packages else "wheels", "", title, conda=packages, wheels=wheels)

@@ -125,7 +125,7 @@ class ChoiceReader:
 
 
 def _split(data: Mapping[str, Any], keys: tuple[str, ...]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Return the entries under these keys, in any spelling, and then the other entries."""
+    """Split a mapping in two: the entries under `keys`, in any spelling, and all the others."""
     special = {fold(key): value for key, value in data.items() if fold(key) in keys}
     return special, {key: value for key, value in data.items() if fold(key) not in keys}
 

@@ -65,7 +65,10 @@ def _any_case(words: Iterable[str]) -> str:
 
 
 def _words(offered: Iterable[object], *others: str) -> Shape:
-    """Return a schema that suggests `offered`, and accepts those and `others` in any case."""
+    """Return a JSON Schema for a value that is one of a few words, in upper or lower case.
+
+    Editors suggest the words in `offered`. The words in `others` are accepted but not suggested.
+    """
     values = list(offered)
     pattern = _any_case([*(each for each in values if isinstance(each, str)), *others])
     return {"anyOf": [{"enum": values}, {"type": "string", "pattern": f"^ *({pattern}) *$"}]}

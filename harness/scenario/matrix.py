@@ -84,7 +84,10 @@ def _product(choice: Choice, exclude: Sequence[Choice], releases: Releases) -> I
     """
 
     def fitting(names: set[str], part: Axes) -> int:
-        """Return a mask with a bit for each `exclude` entry that `part` matches on these axes."""
+        """Return a bit mask of the `exclude` entries that `part`, some of a cell's values, fits.
+
+        Only the axes in `names` are compared.
+        """
         asked = ({axis: each.values[axis] for axis in names & set(each.values)} for each in exclude)
         return sum(_fits(Choice(each), part, releases) << bit for bit, each in enumerate(asked))
 

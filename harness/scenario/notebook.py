@@ -170,7 +170,7 @@ def _for_bash(script: str, skipped: list[str]) -> str:
 
 
 def _lines(source: str, skipped: list[str]) -> list[str]:
-    """Return a cell's lines, with each magic and shell escape turned into Python."""
+    """Return a notebook cell's lines, with each magic and shell escape turned into Python."""
     done: list[str] = []
     lines = iter(source.split("\n"))
     for line in lines:

@@ -11,9 +11,10 @@ from harness.core.model.scenario import LeftOut, Mount
 def beside(
     folders: Sequence[Path], root: Path | None, files: Collection[str], mounts: Sequence[Mount]
 ) -> Iterator[LeftOut]:
-    """Yield the entries of `folders`, and of the first one's parent, that an attempt doesn't get.
+    """Yield the files and folders near a scenario's code that an attempt doesn't get.
 
-    The first folder is the code's. The project at `root` is copied whole, so it is not listed.
+    Look in each of `folders`, the first of which holds the code, and in that first folder's parent.
+    The project's folder, `root`, is copied whole, so nothing in it is listed.
     """
     given = {*files, *(mount.target for mount in mounts if not mount.target.startswith("/"))}
     parents = {str(parent) for name in given for parent in PurePosixPath(name).parents}
@@ -33,7 +34,10 @@ def beside(
 
 
 def modules_of(environment: Path, name: str) -> Iterator[LeftOut]:
-    """List the packages of a Python environment that was left out of the project as `name`."""
+    """Yield the packages in a virtual environment that was left out of the project's copy.
+
+    `environment` is its folder, and `name` is that folder's path within the project.
+    """
     reason = (
         f"the project's environment `{name}` is left out, since each cell has its own stack; add "
         "the package to `requires`"

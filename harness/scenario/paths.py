@@ -10,9 +10,10 @@ _LOCK_SUFFIX = ".lock.json"
 
 
 def find(document: Document, location: Location, written: str, *others: Path) -> Path | None:
-    """Find a path relative to the scenario's folder, or else to one of the `others`.
+    """Return the absolute path for `written`, a path that the scenario names.
 
-    If it doesn't exist, record a problem in the document and return None.
+    Look in the scenario's folder, and then in the folders `others`. If the path doesn't exist,
+    record a problem in the document and return None.
     """
     folder = Path(os.path.abspath(document.path.parent))
     for start in (folder, *others):

@@ -46,14 +46,17 @@ _READ_BY_THE_LOADER = re.compile(r"LD_\w+|\w*(FLAGS|RPATH)")
 
 
 def check(document: Document) -> None:
-    """Record each such value as a problem of the document."""
+    """Record a problem in the document for each value that YAML reads otherwise than it looks."""
     root = document.root
     found = (*_in_patterns(root), *_in_code(document), *_in_command(root), *_in_env(root))
     document.problems += ((node.line, problem) for node, problem in found if not node.is_tagged)
 
 
 def _below(node: Node, *keys: str, at: Location = ()) -> Iterator[tuple[Location, Node]]:
-    """Yield the scalars under these keys. `*` is any key, and a list stands for its entries."""
+    """Yield the location and node of each YAML scalar that the path `keys` leads to from `node`.
+
+    `*` is any key, and a list stands for its entries.
+    """
     if isinstance(node.value, list):
         for number, entry in enumerate(node.value):
             yield from _below(entry, *keys, at=(*at, number))

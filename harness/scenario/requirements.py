@@ -269,9 +269,10 @@ def _unique(values: list[str]) -> tuple[str, ...]:
 
 
 def _choose_format(value: str, chosen: set[str], opposite: set[str]) -> None:
-    """Apply one `--only-binary` or `--no-binary` value to the two sets of package names.
+    """Apply one value of `--only-binary` or `--no-binary` to the package names under each option.
 
-    As in pip, a later option overrides an earlier one.
+    `chosen` is the set of names under this option, and `opposite` is the set under the other. As in
+    pip, a later option overrides an earlier one.
     """
     for name in map(canonicalize_name, re.findall(r"[\w:.-]+", value)):
         if name in (_ALL, ":none:"):

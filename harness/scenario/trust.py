@@ -11,7 +11,10 @@ from harness.scenario.credentials import is_a_credential_file, values_on_axes
 
 
 def check(scenario: Scenario) -> None:
-    """Raise `BadInput` if the scenario is `untrusted` and asks for such access."""
+    """Raise `BadInput` if an `untrusted` scenario asks for access that can't be made safe.
+
+    Examples are the network, `setup` commands, a writable mount and the user's private files.
+    """
     if scenario.untrusted and (asked := list(_beyond_confinement(scenario))):
         raise BadInput(
             f"{scenario.path} is `untrusted`, so it may not have {' or '.join(asked)}. "

@@ -85,9 +85,10 @@ def solve(
     prefer: Packages = (),
     tarballs: bool = False,
 ) -> Packages:
-    """Return the solution of the first variant that has one, or an empty tuple.
+    """Return the conda packages that meet `specs`, or an empty tuple if there is no solution.
 
-    Solutions are cached in HARNESS_HOME, so that later stacks share them.
+    Each of `variants` adds conditions, and the first variant that can be solved is used. Solutions
+    are cached in HARNESS_HOME, so that later stacks share them.
     """
     request = {**_channel(context), "specs": specs, "tarballs": tarballs}
     if variants or prefer:

@@ -27,7 +27,7 @@ def pin(cuda: str) -> str:
 def for_wheel(
     index: Index, python: conda.Packages, build: Build, wanted_cudnn: str | None
 ) -> conda.Packages:
-    """Return `python`'s conda packages plus the CUDA libraries and cuDNN that a wheel needs.
+    """Return the conda packages in `python`, plus the CUDA libraries and cuDNN that a wheel needs.
 
     Raise `NoSolution` if conda-forge lacks them.
     """

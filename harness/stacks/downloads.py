@@ -38,7 +38,10 @@ def _keys_of(package: Package | CondaPackage) -> Sequence[str]:
 
 
 def _key_without_a_hash(address: str) -> str:
-    """Return the name of the link to a file whose index lists no hash, as PyTorch's nightlies."""
+    """Return the name under which the store links to a file whose index lists no hash.
+
+    PyTorch's nightlies are such files.
+    """
     return digest(without_login(address)) * 4
 
 
@@ -51,9 +54,10 @@ def find(context: Context, package: Package | CondaPackage) -> Path | None:
 def stored(
     context: Context, stack: Stack, package: P, wanted: Callable[[str], bool] = is_private
 ) -> P:
-    """Return the package with the address of its file in the store, or unchanged if it has none.
+    """Return the package with the address of its file in the store of downloads.
 
-    The file is first fetched if it is missing and its address is `wanted`.
+    A missing file is first fetched if the function `wanted` accepts its address. If the store still
+    lacks the file, return the package unchanged.
     """
     context, path = context.with_indexes(stack.indexes), find(context, package)
     if not path and (address := _address_of(Index(context), stack, package, wanted)):

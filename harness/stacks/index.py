@@ -103,7 +103,10 @@ class Project:
         return sorted(found, key=versions.parse)
 
     def as_of(self, date: datetime) -> str | None:
-        """Return a constraint that excludes releases after that date, or None if there are none."""
+        """Return a constraint that excludes the package's releases that came out after `date`.
+
+        Return None if no release came out after it.
+        """
         existing = self.releases(yanked=True, before=date)
         later = set(self.releases(yanked=True)).difference(existing)
         if not later:

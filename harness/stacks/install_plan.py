@@ -28,7 +28,7 @@ _WHEEL_TITLES = {
 
 
 class Folders(NamedTuple):
-    """Where a runtime puts the three parts of a stack."""
+    """The folders in which a runtime puts a stack's conda packages, its wheels and its nvcc."""
 
     python: str  # conda's packages
     venv: str  # the virtual environment, with the wheels

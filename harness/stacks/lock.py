@@ -29,7 +29,7 @@ class Need:
 
 @dataclass
 class Lock(solver.Question):
-    """A question that grows with each requirement, and its latest answer."""
+    """A growing set of requirements for one stack, and the packages that they last resolved to."""
 
     has_framework: bool = False
     packages: dict[str, Package] = field(default_factory=dict)
@@ -100,7 +100,7 @@ class Lock(solver.Question):
         )
 
     def _with_floors(self, question: solver.Question) -> solver.Question:
-        """Return the question with a minimum version for each package that is not locked yet.
+        """Return the solver's input, with a minimum version for each package not yet locked.
 
         Otherwise uv would take an old release of such a package in order to keep an earlier choice.
         """
@@ -113,7 +113,10 @@ class Lock(solver.Question):
         return replace(question, constraints=[*question.constraints, *floors])
 
     def _solve(self, question: solver.Question, date: datetime | None) -> solver.Answer:
-        """Solve as of shortly after `date`. If that fails, try a later cut-off, and then none."""
+        """Resolve the requirements in `question`, with the releases out by shortly after `date`.
+
+        If that fails, try a later cut-off date, and then no cut-off.
+        """
         for cutoff in (date + slack for slack in SLACKS) if date else ():
             try:
                 with contextlib.suppress(uv.NoSolution):

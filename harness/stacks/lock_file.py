@@ -239,7 +239,10 @@ def text_of(
     releases: Mapping[str, Sequence[str]],
     folder: Path,
 ) -> str:
-    """Return the text of a lock file. A string in `answers` says why that request has no stack."""
+    """Return the text of a lock file.
+
+    `answers` maps each request to its stack, or to a string that says why it has none.
+    """
     offered = cache(lambda indexes, name: Index(context.with_indexes(indexes)).offered(name))
 
     def sha256_at(address: str) -> str:

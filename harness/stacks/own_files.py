@@ -40,7 +40,10 @@ class Page:
 
 
 def listed(links: Links, read_page: Callable[[str], Page] | None = None) -> list[OwnFile]:
-    """Return the files that `links` offers. Without `read_page`, web pages are skipped."""
+    """Return the wheels and source archives at the places that a project lists in `links`.
+
+    `read_page` is a function that fetches a web page. Without it, web pages are skipped.
+    """
     urls = list(links.wheels)
     try:
         for location in links.locations:

@@ -11,7 +11,10 @@ from harness.stacks.index import Project
 
 
 def no_build(project: Project, version: str, left: list[str], build: Build | None = None) -> str:
-    """Say that a release has no file for any of the Pythons that are `left` to `build`."""
+    """Return a message that a package's release has no file for any Python version in `left`.
+
+    `build` is the framework's build that needs one of those Pythons, if there is one.
+    """
     pythons = ", ".join(sorted(left, key=versions.parse))
     offered = [v for v in project.releases() if any(project.files_for(v, p) for p in left)]
     nearest = versions.nearest(version, versions.in_range(">=0", offered))

@@ -194,9 +194,10 @@ class _Search:
 
 
 def fewest_covering(conflicts: Sequence[set[str]], names: Sequence[str]) -> set[str]:
-    """Return the fewest names that include one from each conflict, preferring earlier names.
+    """Return the fewest packages whose pins must be relaxed to break every conflict.
 
-    If there are too many subsets to try, some names are picked greedily.
+    Each conflict is a set of packages' names, and at least one of each set is chosen. Those earlier
+    in `names` are preferred. If there are too many subsets to try, some are picked greedily.
     """
     chosen = {name for conflict in conflicts if len(conflict) == 1 for name in conflict}
     while left := [conflict for conflict in conflicts if not conflict & chosen]:

@@ -78,7 +78,11 @@ class Resolution:
         return bool(self._resumed and not self._asks_again)
 
     def asking_again(self, about: Callable[[str], bool]) -> "Resolution":
-        """Return a copy that asks again about conda-forge and the packages that pass `about`."""
+        """Return a copy that asks the servers again instead of reusing some of this run's answers.
+
+        It asks again about conda-forge, and about each package whose name the function `about`
+        accepts.
+        """
         renewed = copy.copy(self)
         renewed._asks_again = about
         return renewed
@@ -116,7 +120,10 @@ class Resolution:
             raise Unwritable(self._folder.parents[1], error) from error
 
     def _ask(self, query: Query[T]) -> tuple[T, HarnessError | None]:
-        """Return (answer, None), or during an outage the cached answer and the error."""
+        """Ask an index's server, and return its answer and None.
+
+        During an outage, return the cached answer and the server's error instead.
+        """
         path = self._context.settings.home / "index" / f"{query.key}.json"
         last = read_cached(path, query.kind)
         # With no network, each package would wait for the same failure.

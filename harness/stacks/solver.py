@@ -226,9 +226,10 @@ class _Solver:
         return uv.package_of(entry)
 
     def _admit(self, unusable: uv.Unusable) -> bool:
-        """Let uv use the yanked pins and late uploads of these packages, as pip could.
+        """Let uv use the yanked pins and late uploads of the `unusable` packages, as pip could.
 
-        Return whether that changed anything.
+        A late upload is a file added to a release after the cut-off date. Return whether the next
+        call to uv will differ.
         """
         before = dict(self._cutoffs), dict(self._yanked)
         cutoff = self._question.cutoff

@@ -140,9 +140,9 @@ def _unusable(log: str) -> Unusable:
 
 
 def _named_in(text: str, unusable: Unusable) -> Unusable:
-    """Return the entries of `unusable` that `text` names.
+    """Return those of the `unusable` packages that uv's error message, `text`, names.
 
-    For the other entries, uv merely skipped some releases.
+    For the other packages, uv merely skipped some releases.
     """
     words = {word.rstrip(".") for word in re.findall(r"[\w.-]+", text)}
     return {name: pin for name, pin in unusable.items() if name in words}

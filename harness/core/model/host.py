@@ -73,5 +73,8 @@ class GpuMemory:
 
     @property
     def needed_mib(self) -> float | None:
-        """Return the code's peak use. With a pool, count the part in use, not the pool's size."""
+        """Return the most GPU memory that the code used, in MiB, or None if that is unknown.
+
+        If the framework reserved a memory pool, only the part of the pool in use counts.
+        """
         return self.pool_peak_mib if self.pooled else self.peak_mib - self.before_mib

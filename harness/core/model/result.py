@@ -50,7 +50,7 @@ class StackFacts:
 
 @dataclass(frozen=True)
 class Comparison:
-    """One metric of a reference cell, whose attempts alternated with the compared cell's."""
+    """One metric of a reference cell, measured in turns with the cell that is compared to it."""
 
     name: str
     of: dict[str, str | None]

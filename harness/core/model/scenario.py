@@ -321,6 +321,9 @@ class Cell:
         )
 
     def group(self, name: str) -> dict[str, str | None]:
-        """Return the `packages`, `env` or `params` axes, without their prefix."""
+        """Return the cell's values in one group of axes: `packages`, `env` or `params`.
+
+        The keys lack the group's prefix, so `packages.numpy` becomes `numpy`.
+        """
         prefix = name + "."
         return {k.removeprefix(prefix): v for k, v in self.axes.items() if k.startswith(prefix)}

@@ -34,7 +34,10 @@ class Links:
 
 @dataclass(frozen=True)
 class Requirements:
-    """What a project's own files require. Unlike those of `requires`, these pins may be relaxed."""
+    """What a project's own requirements files and pyproject.toml ask for.
+
+    These pins may be relaxed, unlike those under a scenario's `requires` key.
+    """
 
     lines: tuple[str, ...] = ()
     constraints: tuple[str, ...] = ()
@@ -147,7 +150,10 @@ class Kernels:
 
 @dataclass(frozen=True)
 class Library:
-    """An NVIDIA library's targets. It has separate kernels per GPU, so every target counts."""
+    """The GPU targets that one of NVIDIA's libraries was compiled for.
+
+    Such a library has separate kernels for each GPU, so even a rare target counts as supported.
+    """
 
     name: str
     sass: tuple[str, ...]
@@ -156,7 +162,7 @@ class Library:
 
 @dataclass(frozen=True)
 class Targets:
-    """What most of a framework's kernels were compiled for."""
+    """The GPU targets that most of a framework's kernels were compiled for."""
 
     sass: tuple[str, ...] | None
     ptx: tuple[str, ...] | None

@@ -82,11 +82,10 @@ class Processes:
     ) -> Finished:
         """Run a command to its end. A `cleanup` command runs even after an interruption.
 
-        With a `feed`, the process's input stays open, and closing the input asks the process to
-        stop. A process that has printed `last_words`, the end of its answer, counts as a success,
-        and exits in the background.
-
-        Raise on a timeout or an interruption.
+        `feed` is a function that writes to the process's input. The input then stays open, and
+        closing it asks the process to stop. A process that has printed the bytes `last_words`,
+        which end its answer, counts as a success, and exits in the background. Raise on a timeout
+        or an interruption.
         """
         if not cleanup:
             self.check()

@@ -20,7 +20,10 @@ def held() -> tuple[int, ...]:
 
 
 def take(until: contextlib.ExitStack, path: Path, wait: float = 0, mode: int | None = None) -> bool:
-    """Lock a path until `until` closes. Return False if it stays busy for `wait` seconds."""
+    """Lock the file at `path` until the exit stack `until` closes, and return True.
+
+    Return False if another holder keeps the lock for `wait` seconds.
+    """
     lock = FileLock(path) if mode is None else FileLock(path, mode=mode)
     try:
         lock.acquire(timeout=wait)

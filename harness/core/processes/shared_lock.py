@@ -20,9 +20,10 @@ class SharedLock(Generic[T]):
 
     @contextmanager
     def shared(self, processes: Processes, uses: Collection[T] = ()) -> Iterator[set[T]]:
-        """Hold the lock in shared mode, and yield a set of the other holders' `uses`.
+        """Hold the lock in shared mode, and yield the set of resources that other holders use.
 
-        The set keeps growing, to cover every holder that overlaps in time with this one.
+        Each holder lists its own resources in `uses`. The yielded set keeps growing, to cover every
+        holder that overlaps in time with this one.
         """
         holder, of_others = object(), set[T]()
         with self._changed:

@@ -94,7 +94,11 @@ def _is_part_of_a_word(text: str, start: int, end: int) -> bool:
 
 
 def _extended(text: str, place: int, secret: str, offset: int, step: int) -> tuple[int, int]:
-    """Extend a match in one direction, and return its last position in the text and the secret."""
+    """Extend a match between `text[place]` and `secret[offset]`, skipping line wraps in the text.
+
+    `step` is 1 to go forwards or -1 to go back. Return the last matching index in the text and in
+    the secret.
+    """
     while 0 <= offset + step < len(secret):
         wanted, ahead = secret[offset + step], place + step
         while 0 <= ahead < len(text) and text[ahead] != wanted:
@@ -108,7 +112,10 @@ def _extended(text: str, place: int, secret: str, offset: int, step: int) -> tup
 
 
 def _is_leak(secret: str, first: int, last: int, text: str, span: Span) -> bool:
-    """Return whether `secret[first:last]`, found at `span`, is a leak and not a chance match."""
+    """Return whether a piece of a secret that appears in `text` is a leak, not a chance match.
+
+    The piece is `secret[first:last]`, and `span` is its start and end in the text.
+    """
     piece, (start, end) = secret[first:last], span
     if piece == secret:
         return not _is_part_of_a_word(text, start, end)

@@ -61,7 +61,10 @@ class Axis:
         """Check that any file which a value names exists. `folder` is the scenario's folder."""
 
     def matches(self, wanted: str, actual: str) -> bool:
-        """Return whether a value in a rule or in `--only` covers another value of a cell."""
+        """Return whether `wanted`, a value in a rule or `--only`, covers a cell's value `actual`.
+
+        The caller has already checked whether the two are equal.
+        """
         return False
 
     def in_order(self, values: Sequence[str | None]) -> list[str | None]:
@@ -71,13 +74,16 @@ class Axis:
         return list(values)
 
     def releases(self, on_index: PackageReleases) -> Iterable[str]:
-        """Return the values over which a range is expanded, and among which a search looks."""
+        """Return all the axis's releases, for expanding a range or for a search among them.
+
+        `on_index` is a function that lists a package's releases on the package index.
+        """
         return ()
 
     def change(self, request: StackRequest, value: str, folder: Path) -> StackRequest:
-        """Return the request for a cell with this value. `folder` is the scenario's folder.
+        """Return the request for a stack, changed as a cell with this value of the axis needs.
 
-        Raise `Impossible` if no stack can have the value.
+        `folder` is the scenario's folder. Raise `Impossible` if no stack can have the value.
         """
         return request
 
@@ -113,7 +119,11 @@ class VersionAxis(Axis):
         return version
 
     def allows(self, version: str) -> bool:
-        """Return whether the axis takes a valid version, which may be a pre-release or a build."""
+        """Return whether this axis accepts a well-formed version.
+
+        By default it accepts only numbers and dots, so no pre-release and no suffix such as
+        `+cu118`.
+        """
         return re.fullmatch(r"\d+(\.\d+)*", version) is not None
 
     def number(self, value: str) -> str:

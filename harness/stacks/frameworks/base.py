@@ -63,7 +63,10 @@ class Framework:
         return {}
 
     def needs_cuda_folder(self, stack: Stack, has_conda_cuda: bool) -> bool:
-        """Return whether it looks for a CUDA installation, and can't find its libraries alone."""
+        """Return whether the framework can find CUDA's libraries only in a CUDA installation.
+
+        `has_conda_cuda` says whether the stack's CUDA comes from conda-forge.
+        """
         return has_conda_cuda
 
     def on_index(self, index: Index, request: StackRequest, package: str | None = None) -> Build:

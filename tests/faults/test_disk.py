@@ -42,6 +42,7 @@ def test_the_results_folder(trouble, disk):
     trouble.assert_it_recovers(outcome)
     assert sorted(p.name for p in trouble.cli.out.iterdir() if p.name != ".lock") == [
         "logs",
+        "results.journal",
         "results.json",
     ]
 

@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import time
+from functools import partial
 
 import pytest
 
@@ -78,6 +79,22 @@ def test_half_a_download_is_removed_once_its_installer_has_gone(trouble, move_ho
     assert (beside.code, len(halves())) == (0, 1)
     trouble.assert_it_recovers(killed(run))
     assert halves() == []
+
+
+@only_in("venv")
+def test_half_a_download_for_the_store_is_not_kept(trouble, home):
+    trouble.index.login = "bob:Zq7xK2mPv9Lw4RtY"
+    public = trouble.cli.env["UV_DEFAULT_INDEX"]
+    trouble.cli.env["UV_DEFAULT_INDEX"] = public.replace("://", f"://{trouble.index.login}@")
+    trouble.index.answer = partial(open_gate, trouble.index.answer)
+    run = trouble.start_until(SECOND_WHEEL)
+    assert list(home.glob("harness-download-*"))
+    trouble.assert_it_recovers(killed(run))
+    assert not list(home.glob("harness-download-*"))
+
+
+def open_gate(answer, path, headers):
+    return (200, "text/plain", b"open") if path == GATE else answer(path, headers)
 
 
 @only_in("venv")

@@ -181,7 +181,7 @@ def holds_addresses(name: str) -> bool:
 
 
 def code_layer(context: Context, has_files: bool, has_build: bool) -> Layer:
-    """Return the layer that makes an image run the job folder that `standalone` writes."""
+    """Return the layer that copies the code and its `run.sh` in, and starts that script."""
     instructions = _render(
         "code.Dockerfile",
         has_files=has_files,

@@ -31,8 +31,8 @@ def left_out(cell: Cell, processes: Processes) -> dict[str, str]:
     def origin(name: str) -> tuple[Path, Path] | None:
         """Return where the cell's file `name` came from on disk, or None if that is not known.
 
-        The result is the nearest path named by the scenario that holds the file, and the file's
-        path.
+        The result is two paths on disk: the innermost file or folder that the scenario names and
+        that holds the file, and then the file itself.
         """
         path = PurePosixPath(name)
         above = next((each for each in (path, *path.parents) if str(each) in roots), None)

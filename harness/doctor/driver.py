@@ -46,7 +46,7 @@ _FIXES = {
 
 
 def check(host: HostFacts, system: System) -> Check:
-    """Return the driver check for a host that has already been surveyed. This does no I/O."""
+    """Return the doctor's finding on whether a surveyed host's driver shows a GPU, with a fix."""
     if host.gpus:
         version = host.driver or "of a version that it doesn't tell"
         return Check("driver", "ok", f"{version}, for CUDA up to {host.driver_cuda}")

@@ -64,9 +64,10 @@ def _is_hearsay(text: Text, start: int) -> bool:
 
 
 def _mentions_after_fix(fix: range, mentions: list[Mention]) -> list[Mention]:
-    """Return the mentions that hold after a fix, which is described in the span `fix`.
+    """Return the versions in a report that still hold after the fix in the text span `fix`.
 
-    The versions that fixed the first error are the second error's stack, and replace earlier ones.
+    A report may tell of one error that an upgrade fixed, and then of another. The upgraded versions
+    are the later error's stack, and replace those mentioned before.
     """
     changed = {each.field for each in mentions if each.position in fix}
     replaced = set(_BUILD_FIELDS) if changed & set(FRAMEWORKS) else changed & set(_BUILD_FIELDS)

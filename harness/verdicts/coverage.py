@@ -56,8 +56,9 @@ def untested_parts(
 
 
 def across_shards(cells: Sequence[CellResult]) -> list[CellResult]:
-    """Return merged cells with `untested_part` set if all cells with some value are impossible.
+    """Return the merged cells, marking any axis value of which every cell is `impossible`.
 
+    Each such cell gets an `untested_part`, the text that says what the run never tested.
     This covers cells that proved impossible only once their stack was built. No shard could tell
     alone, since it would have had to build the other shards' stacks.
     """

@@ -30,7 +30,7 @@ def rule_that_may_fit(cell: Cell) -> Expectation | None:
 
 
 def _resolved(cell: Cell, stack: Stack | Verdict | None) -> dict[str, str]:
-    """Return the stack's exact versions by axis, for matching a series or a derived axis."""
+    """Return the stack's exact versions by axis, so a rule can name one that the cell omits."""
     if not isinstance(stack, Stack):
         return {}
     found = {f"packages.{p.name}": p.version for p in stack.packages} | stack.axes

@@ -120,7 +120,11 @@ class _Search:
         return best
 
     def _rank(self, clause: Clause) -> tuple[int, int]:
-        """Return a sort key: fewest comparisons first, then fewest cells that gave no answer."""
+        """Return a sort key for a clause of the summary, such as `torch>=2 and cuda=12`.
+
+        Clauses with the fewest conditions come first, then those that cover the fewest cells that
+        gave no answer.
+        """
         return _cost(clause), (_cover(clause) & self.unanswered).bit_count()
 
     def widest(self, seed: int) -> Clause | None:

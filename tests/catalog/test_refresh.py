@@ -133,12 +133,16 @@ def test_an_index_that_does_not_answer_is_named_and_changes_nothing(cli, index, 
 
 
 def test_a_release_seen_only_on_pypi_has_its_other_builds_tried(cli, catalog, monkeypatch):
-    def decides(**axes):
+    def forget():
+        tables.rows.cache_clear()
         torch.builds.cache_clear()
+
+    def decides(**axes):
+        forget()
         try:
             return torch.decides("9.0.0", StackRequest("x86_64", release="9.0.0", **axes))
         finally:
-            torch.builds.cache_clear()
+            forget()
 
     monkeypatch.setattr(tables, "FOLDER", catalog.folder)
     catalog.add_torch("9.0.0", "13.2")

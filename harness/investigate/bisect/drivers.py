@@ -68,7 +68,7 @@ class Drivers:
     def refusal(self, driver: str, cuda: str | None) -> str | None:
         """Return why the catalog says that a driver can't run this GPU and CUDA, or None.
 
-        An installed or tried driver is never refused here. It is checked when a cell runs on it.
+        A driver that is installed, or that this search has run cells on, is never refused here.
         """
         if driver in (*self.installed, *self.tried):
             return None

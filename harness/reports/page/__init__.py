@@ -7,6 +7,6 @@ recognises = starts_with(r'<!doctype html>.*?<p class="eyebrow">harness (report|
 
 
 def render(source: Source) -> str:
-    """Return the HTML report. It is ASCII, and `inert` would leave it unchanged."""
+    """Return the HTML report. It is ASCII, with nothing that a CI runner takes as a command."""
     sections = overview.sections(source.results)
     return document.assemble(overview.page(source.results, sections), data.of(source, sections))

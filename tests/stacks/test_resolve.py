@@ -113,7 +113,7 @@ def test_a_folder_of_pytorchs_index_need_not_be_one_that_uv_knows(tmp_path, rele
     releases.add("torch", "2.15.0+cu134", None, folder="whl/cu134", tag=CP311)
     context = Context(Settings(tmp_path, network=Network(index=releases.url)))
     [build] = (each for each in catalog.builds()["2.15.0"] if each.cuda == "13.4")
-    found = pytorch.Folder(context, Index(context), build, "3.11").torch()
+    found = pytorch.Folder(Index(context), build, "3.11").torch()
     assert found.startswith(f"torch @ {releases.root}/files/whl/cu134/torch-2.15.0%2Bcu134-")
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
-from harness.core.model.axes import STACK_AXES
+from harness.core.model.axes import HOST_AXES, STACK_AXES
 from harness.core.model.result import CellResult, Results, ScenarioFacts
 from harness.core.model.verdict import Verdict
 from harness.core.text import axes_text, one_line
@@ -13,7 +13,6 @@ from harness.verdicts.summary import by_scenario
 
 T = TypeVar("T")
 
-OF_THE_MACHINE = ("driver", "gpu")
 _MOST_NAMED_CELLS = 3
 # Details that vary between two occurrences of the same error.
 _INCIDENTAL = re.compile(r"0x[0-9a-f]+|(?<=python)3\.\d+|(?<=/venvs/)\w+|(?<=pid )\d+")
@@ -45,7 +44,7 @@ def derived(cells: Sequence[CellResult]) -> list[str]:
     """
     axes = {axis for cell in cells for axis in cell.axes}
     names = [n for n in STACK_AXES if {cell.resolved(n) for cell in cells} - {None, "pypi"}]
-    names += [n for n in OF_THE_MACHINE if len({observed(cell, n) for cell in cells} - {""}) > 1]
+    names += [n for n in HOST_AXES if len({observed(cell, n) for cell in cells} - {""}) > 1]
     return [name for name in names if name not in axes]
 
 

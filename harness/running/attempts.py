@@ -29,7 +29,6 @@ class Attempts:
     def __init__(self, context: Context, executor: Executor, jobs: int) -> None:
         self._context = context
         self._executor = executor
-        self._jobs = jobs
         self._running = SharedLock[str | None]()  # Tells which attempts overlap on a node.
         self._gpus = GpuRunner(context, executor, jobs)
 

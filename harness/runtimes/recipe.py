@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from harness.core.context import Context
 from harness.core.engines import PTX_CACHE
 from harness.core.file_sets import Files
-from harness.core.files import bundled, local_path
+from harness.core.files import bundled
 from harness.core.model.stack import CondaPackage, Stack
 from harness.core.secrets import scrub, scrub_addresses
 from harness.core.settings import PIP_SETTINGS
@@ -106,7 +106,7 @@ def layer(context: Context, step: Step, *, prelude: str = "", can_mount: bool = 
     if step.script:
         files[step.script[0]] = step.script_file.read_bytes()
     if network.ca_bundle and (step.commands or step.name == _INSTALLERS.name):
-        files[CA_BUNDLE] = certificates(network.ca_bundle)
+        files[CA_BUNDLE] = _certificates(network.ca_bundle)
     mounts = [f"--mount=type=bind,source={n},target=/opt/locks/{n} " for n in carried if can_mount]
     instructions = _render(
         f"{_template_of(step)}.Dockerfile",
@@ -125,14 +125,13 @@ def _carried(package: P, carried: dict[str, Path]) -> P:
 
     Such a file is also added to `carried`, the files to copy into the build context, by name.
     """
-    if not (package.url and package.url.startswith("file:")):
+    if not (path := uv.local_file(package)):
         return package
-    path = Path(local_path(package.url))
     carried[path.name] = path
     return replace(package, url=f"file:///opt/locks/{path.name}")
 
 
-def certificates(bundle: Path) -> bytes:
+def _certificates(bundle: Path) -> bytes:
     """Return only the certificates of a PEM file, which may also hold a private key."""
     pattern = rb"-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE-----"
     return b"".join(each + b"\n" for each in re.findall(pattern, bundle.read_bytes(), re.DOTALL))

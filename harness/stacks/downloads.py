@@ -12,7 +12,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
-from urllib.parse import urlsplit
 
 from harness.core.context import Context
 from harness.core.errors import HarnessError
@@ -22,6 +21,7 @@ from harness.core.model.stack import CondaPackage, Package, Stack
 from harness.core.processes import temporary
 from harness.core.secrets import scrub_addresses, without_login
 from harness.scenario.axes import is_address, wheel_name
+from harness.stacks import uv
 from harness.stacks.index import Index, with_login
 
 P = TypeVar("P", Package, CondaPackage)
@@ -47,8 +47,7 @@ def _key_without_a_hash(address: str) -> str:
 
 def find(context: Context, package: Package | CondaPackage) -> Path | None:
     """Return the package's file in the store, or None. A user's own file counts as not there."""
-    is_own = urlsplit(package.url or "").scheme == "file"
-    return None if is_own else _find(context, _keys_of(package))
+    return None if uv.local_file(package) else _find(context, _keys_of(package))
 
 
 def stored(

@@ -16,7 +16,7 @@ import uv
 from harness.core.context import Context
 from harness.core.errors import HarnessError
 from harness.core.files import local_path
-from harness.core.model.stack import Package
+from harness.core.model.stack import CondaPackage, Package
 from harness.core.processes import temporary
 from harness.core.text import one_line
 
@@ -278,7 +278,7 @@ def requirements_text(packages: Iterable[Package]) -> str:
     )
 
 
-def local_file(package: Package) -> Path | None:
+def local_file(package: Package | CondaPackage) -> Path | None:
     """Return the package's path if it is locked to a local file, or else None."""
     parts = urlsplit(package.url or "")
     return Path(local_path(parts.geturl())) if parts.scheme == "file" else None

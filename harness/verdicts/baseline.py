@@ -5,12 +5,11 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from harness.core.diff import differences
-from harness.core.model.axes import STACK_AXES
+from harness.core.model.axes import HOST_AXES, STACK_AXES
 from harness.core.model.result import FAILING, Baseline, CellResult, Change, Earlier, Results
 from harness.core.model.verdict import Verdict
 from harness.verdicts.failure import words_of
 
-_OF_THE_MACHINE = ("driver", "gpu")
 _MIN_TRUNCATED_LENGTH = 290  # No reason is cut before this many characters.
 # The part of a reason that every release words alike: how a process ended, or an exception.
 _HEADLINE = re.compile(r"died of \w+|exit code \d+.*|[\w.]+(?::.*?)?(?= \(|$)")
@@ -141,6 +140,6 @@ def parts(results: Results, cell: CellResult) -> dict[str, str]:
     }
     packages |= seen.get("packages") or {}
     found = {axis: cell.resolved(axis) for axis in STACK_AXES}
-    found |= {fact: seen.get(fact) for fact in _OF_THE_MACHINE}
+    found |= {fact: seen.get(fact) for fact in HOST_AXES}
     found |= {name: packages[name] for name in sorted(packages) if not found.get(name)}
     return {name: str(version) for name, version in found.items() if version}

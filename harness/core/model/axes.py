@@ -43,6 +43,7 @@ AXES = {
 FLAGS = {name: entry for name, entry in AXES.items() if entry.flag}
 # The facts of every stack, in the order that the table shows them. Each is also an axis.
 STACK_AXES = ("image", *FRAMEWORKS, "python", "cuda", "cudnn", "channel")
+HOST_AXES = ("driver", "gpu")  # the facts of the machine that a cell ran on
 
 
 def variable_of(axis: str) -> str | None:

@@ -6,7 +6,7 @@ import os
 import subprocess
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO
 
@@ -96,7 +96,7 @@ class Processes:
             child.finish()
             raise
         if child.has_answered:
-            self.in_background(child.finish)
+            self._finish_in_background(child)
             finished = Finished(0, child.stdout.text(), "")
         else:
             finished = child.finish()
@@ -108,23 +108,14 @@ class Processes:
             raise Interrupted(finished)
         raise HarnessError(f"{child.name} gave no answer within {timeout:.0f} s", finished.log)
 
-    def in_background(self, work: Callable[[], object]) -> None:
-        """Run work in a background thread, and ignore its `HarnessError` or `Stopped`.
-
-        Code that needs the work later will repeat it and meet the same error.
-        """
-
-        def quietly() -> None:
-            with contextlib.suppress(HarnessError, Stopped):
-                work()
-
-        thread = threading.Thread(target=quietly)
+    def _finish_in_background(self, child: Child) -> None:
+        thread = threading.Thread(target=child.finish)
         thread.start()
         with self._background_lock:
             self._background = [*(each for each in self._background if each.is_alive()), thread]
 
     def join_background(self) -> None:
-        """Wait for all background work that `in_background` started."""
+        """Wait for the processes that have printed their `last_words` to exit."""
         for thread in self._background:
             thread.join()
 

@@ -5,13 +5,12 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from harness.catalog.drivers import plain_name
 from harness.core import versions
-from harness.core.model.axes import FRAMEWORKS, Axes
+from harness.core.model.axes import FRAMEWORKS, HOST_AXES, Axes
 from harness.core.model.outcomes import Boundary
 from harness.core.model.result import CellResult
 from harness.core.text import axes_text, counted, value_text
 from harness.investigate.bisect import candidates
 from harness.investigate.bisect.candidates import Value
-from harness.investigate.bisect.drivers import MACHINE
 from harness.investigate.bisect.oracle import CellOracle
 from harness.investigate.search.line import Culprit
 from harness.investigate.triage import changes
@@ -114,7 +113,7 @@ def confounders(oracle: CellOracle, found: Culprit) -> dict[str, tuple[str, str]
     A difference that the cells' axes asked for is left out.
     """
     good, bad = ((r and r.observed) or {} for r in map(oracle.result, (found.good, found.bad)))
-    unasked = (fact for fact in MACHINE if found.good.get(fact) == found.bad.get(fact))
+    unasked = (fact for fact in HOST_AXES if found.good.get(fact) == found.bad.get(fact))
     seen = {fact: (good[fact], bad[fact]) for fact in unasked if good.get(fact) and bad.get(fact)}
     return {fact: (a, b) for fact, (a, b) in seen.items() if plain_name(a) != plain_name(b)}
 

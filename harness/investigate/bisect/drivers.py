@@ -6,12 +6,10 @@ from dataclasses import dataclass
 from harness.catalog import drivers as catalog
 from harness.core import versions
 from harness.core.errors import Unavailable
-from harness.core.model.axes import Axes
+from harness.core.model.axes import HOST_AXES, Axes
 from harness.core.model.host import Gpu, HostFacts
 from harness.hosts import placement
 from harness.investigate.bisect import candidates
-
-MACHINE = ("driver", "gpu")
 
 
 class Waiting(Exception):
@@ -85,7 +83,7 @@ def like_machines(
     """
     fixed = {axis: value for axis, value in ends[0].items() if axis not in searched}
     kinds = [{"driver": h.driver, "gpu": gpu.name} for h in hosts for gpu in _fitting(h, fixed)]
-    facts = [f for f in MACHINE if f not in searched and len({kind[f] for kind in kinds}) > 1]
+    facts = [f for f in HOST_AXES if f not in searched and len({kind[f] for kind in kinds}) > 1]
     pins = {tuple((fact, kind[fact]) for fact in facts if kind[fact]) for kind in kinds}
     return [
         pin

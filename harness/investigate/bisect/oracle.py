@@ -6,12 +6,12 @@ from dataclasses import dataclass, field, replace
 
 from harness.core.errors import Unavailable
 from harness.core.files import digest
-from harness.core.model.axes import Axes
+from harness.core.model.axes import HOST_AXES, Axes
 from harness.core.model.result import CellResult
 from harness.core.model.scenario import Cell, Scenario
 from harness.core.model.verdict import JUDGE, Verdict
 from harness.core.text import axes_text, counted
-from harness.investigate.bisect.drivers import MACHINE, Drivers, Waiting
+from harness.investigate.bisect.drivers import Drivers, Waiting
 from harness.investigate.bisect.goal import Goal
 from harness.investigate.search.examiner import Seen
 from harness.investigate.triage.neighbours import is_of_the_stack
@@ -231,7 +231,7 @@ class CellOracle:
 
         A search over drivers or GPUs uses several hosts, so it can go on without this plan's hosts.
         """
-        is_spread = not set(MACHINE).isdisjoint(self._goal.searched)
+        is_spread = not set(HOST_AXES).isdisjoint(self._goal.searched)
         own = plan if isinstance(plan, Planned) and not is_spread else None
         return self._session.has_lost_every_host(own)
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
-from harness.core.model.axes import STACK_AXES
+from harness.core.model.axes import HOST_AXES, STACK_AXES
 from harness.core.model.result import CellResult, Results
 from harness.core.text import axes_text, counted, number_text, value_text, with_spread
 from harness.reports import facts, gate_status, numbers, rerun, suite
@@ -16,7 +16,7 @@ from harness.verdicts import baseline, flaky
 _Item = TypeVar("_Item", bound=Hashable)
 _Row = tuple[str, ...]
 
-_MAIN_PARTS = (*STACK_AXES, *facts.OF_THE_MACHINE)
+_MAIN_PARTS = (*STACK_AXES, *HOST_AXES)
 _SHOWN_APART = (*_MAIN_PARTS, "packages", "libraries")
 
 
